@@ -1,0 +1,3 @@
+from rlexec_jax.cli.main import main
+
+main()

@@ -1,0 +1,26 @@
+"""Random minibatches without a sort."""
+
+import jax
+import jax.numpy as jnp
+
+
+def minibatch_rows(
+    key: jax.Array,
+    shape: tuple[int, int],
+    epochs: int,
+    minibatches: int,
+    devices: int = 1,
+    device: jax.Array | int = 0,
+) -> jax.Array:
+    """Indices into a flattened [time, environment] rollout: one row for each gradient step.
+
+    Each run of `minibatches` successive steps gives one step to every minibatch, starting from a
+    random one. So an epoch visits each step once, and every minibatch covers all environments and
+    times. A device takes its share of the draw, so the number of devices changes no minibatch.
+    """
+    steps, size = shape
+    runs = steps * size // minibatches
+    offsets = jax.random.bits(key, (epochs, devices, runs), jnp.uint32)[:, device] >> 8
+    place = (offsets.astype(jnp.int32)[:, None] + jnp.arange(minibatches)[:, None]) % minibatches
+    environment, time = jnp.divmod(jnp.arange(runs) * minibatches + place, steps)
+    return (time * size + environment).reshape(epochs * minibatches, runs)

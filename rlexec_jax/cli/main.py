@@ -1,0 +1,102 @@
+"""The verbs. What they need is imported once they run, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Train a reinforcement-learning agent on the device, and run it until it succeeds.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML configuration.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Replace a setting; may be repeated."),
+]
+Models = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the models.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TraceFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write each step of environment 0 as JSON.")
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(metavar="WHICH", help="Which weights: latest (default), best, or a run's number."),
+]
+MODELS = Path("models")
+
+
+@app.command()
+def train(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    models: Models = MODELS,
+    as_json: AsJson = False,
+    trace: TraceFile = None,
+    weights: Weights = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Move the model's state aside and start anew.")
+    ] = False,
+) -> None:
+    """Train a model, or continue its interrupted run."""
+    from rlexec_jax.cli.running import run
+
+    run("train", config, overrides, models, as_json, trace=trace, weights=weights, fresh=fresh)
+
+
+@app.command()
+def infer(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    models: Models = MODELS,
+    as_json: AsJson = False,
+    trace: TraceFile = None,
+    weights: Weights = None,
+) -> None:
+    """Run a trained model until all targets are satisfied."""
+    from rlexec_jax.cli.running import run
+
+    run("infer", config, overrides, models, as_json, trace=trace, weights=weights)
+
+
+@app.command("eval")
+def evaluate(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    models: Models = MODELS,
+    as_json: AsJson = False,
+    trace: TraceFile = None,
+    weights: Weights = None,
+) -> None:
+    """Measure a trained model's mean return and success rate."""
+    from rlexec_jax.cli.running import run
+
+    run("eval", config, overrides, models, as_json, trace=trace, weights=weights)
+
+
+@app.command()
+def stop(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The model's name.")],
+    models: Models = MODELS,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a model's runs to save and stop."""
+    from rlexec_jax.cli.managing import stop_runs
+
+    stop_runs(models, model, as_json)
+
+
+@app.command("models")
+def list_models(models: Models = MODELS, as_json: AsJson = False) -> None:
+    """List the models, each with its last run."""
+    from rlexec_jax.cli.managing import show_models
+
+    show_models(models, as_json)
+
+
+def main() -> None:
+    app(prog_name="rlexec")

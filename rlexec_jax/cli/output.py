@@ -1,0 +1,49 @@
+"""What the command prints when it ends."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import typer
+
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.display.terminal import number
+from rlexec_jax.executors.result import Finish, Result
+from rlexec_jax.store.files import strict_json
+
+BAD_INPUT = 2
+
+
+@contextmanager
+def refusals(as_json: bool) -> Iterator[None]:
+    """End the command with one message, and status 2, on bad input."""
+    try:
+        yield
+    except BadInput as error:
+        end_with(Result(Finish.ERROR, str(error), BAD_INPUT), as_json)
+
+
+def end_with(result: Result, as_json: bool) -> None:
+    failed = result.finish is Finish.ERROR
+    # The status matters more than a reader that has gone away.
+    with suppress(BrokenPipeError):
+        if failed:
+            print(f"error: {result.message}", file=sys.stderr)
+        if as_json:
+            print(strict_json(result.as_dict()), flush=True)
+        elif not failed:
+            print(_in_words(result), flush=True)
+    raise typer.Exit(result.exit_status)
+
+
+def _in_words(result: Result) -> str:
+    figures = [
+        f"steps {result.steps:,}",
+        f"episodes {result.episodes:,}",
+        f"mean return {number(result.mean_return, '.5g')}",
+    ]
+    if "success_rate" in result.details:
+        figures.append(f"success rate {result.details['success_rate']:.1%}")
+    if result.failed_evaluations:
+        figures.append(f"failed evaluations {result.failed_evaluations:,}")
+    return f"{result.finish}: {result.message}\n{', '.join(figures)}"

@@ -1,0 +1,1 @@
+"""The configuration, and the objects that its names stand for."""

@@ -1,0 +1,83 @@
+"""From a TOML file or a dict, and overrides, to a checked configuration."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from rlexec_jax.config.schema import Config
+from rlexec_jax.config.validation import setting, validate
+from rlexec_jax.core.errors import BadInput, spelled_as
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
+MOST_BYTES = 16 * 2**20
+
+
+def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`overrides` maps dotted keys to values."""
+    if isinstance(source, Config):
+        data, folder = _tables(source), source.folder
+    elif isinstance(source, Mapping):
+        data, folder = _tables(source), Path.cwd()
+    else:
+        data, folder = _read(Path(source)), Path(source).absolute().parent
+    for key, value in (overrides or {}).items():
+        _assign(data, key, value)
+    config = validate(Config, data)
+    config._folder = folder
+    return config
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` texts. A value is TOML, or else a string without its quotes."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not all(key.split(".")):
+            raise BadInput(f"--set {assignment!r}: should be dotted.key=value")
+        as_toml = text.lower() if text.lower() in ("true", "false") else text
+        try:
+            value = tomllib.loads(f"value = {as_toml}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        # A name such as 2027 or 1e-3 is still a name.
+        overrides[key] = text if key.lower() == "model" and not isinstance(value, str) else value
+    return overrides
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_BYTES + 1)
+        if len(text) > MOST_BYTES:
+            raise BadInput(f"{path}: a configuration may be at most 16 MiB")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text, as TOML must be: save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from error
+
+
+def _tables(value: Any) -> Any:
+    """A copy in plain dicts. Other values stay the same objects: they key compiled programs."""
+    if isinstance(value, BaseModel):
+        value = {key: item for key, item in value if key in value.model_fields_set}
+    if isinstance(value, Mapping):
+        return {key: _tables(item) for key, item in value.items()}
+    return value
+
+
+def _assign(table: dict[str, Any], dotted: str, value: Any) -> None:
+    *parents, last = dotted.split(".")
+    for parent in parents:
+        table = table.setdefault(spelled_as(parent, table), {})
+        if not isinstance(table, dict):
+            raise BadInput(f"{setting(dotted, value)}: {parent} is not a table")
+    # Parameters of an environment may differ in letter case alone, such as `m` and `M`.
+    is_parameter = len(parents) > 1
+    table[last if is_parameter else spelled_as(last, table)] = _tables(value)

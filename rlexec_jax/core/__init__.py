@@ -1,0 +1,1 @@
+"""Protocols, spaces, transitions and the quality rule. No I/O."""

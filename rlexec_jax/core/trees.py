@@ -1,0 +1,79 @@
+"""Small operations on pytrees of arrays."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from rlexec_jax.core.errors import BadInput
+
+Tree = TypeVar("Tree")
+
+
+def select(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
+    """Choose leaf by leaf. The condition's axes are the leaves' leading ones."""
+
+    def choose(first: jax.Array, second: jax.Array) -> jax.Array:
+        if first is second:
+            return first
+        trailing = (1,) * (jnp.ndim(first) - condition.ndim)
+        return jnp.where(condition.reshape(condition.shape + trailing), first, second)
+
+    return jax.tree.map(choose, if_true, if_false)
+
+
+def all_finite(tree: Any) -> jax.Array:
+    finite = jnp.bool_(True)
+    for leaf in jax.tree.leaves(tree):
+        if jnp.issubdtype(leaf.dtype, jnp.inexact):
+            finite &= jnp.isfinite(leaf).all()
+    return finite
+
+
+def zeros_like(tree: Tree) -> Tree:
+    """Zeros for a tree of arrays, or of shapes and dtypes."""
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
+
+
+def strongly_typed(tree: Tree) -> Tree:
+    """Python scalars and weak types as plain arrays, so that a loop's carry keeps one type."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """The leaves in order, keyed by paths such as `batch/observation`."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def signature(leaf: Any) -> str:
+    """A leaf's type as in `float32[64, 2]`."""
+    return f"{leaf.dtype}{list(leaf.shape)}"
+
+
+def first_difference(first: dict[str, Any], second: dict[str, Any]) -> tuple[str, Any, Any] | None:
+    """The first key whose values differ, with both values; "absent" stands for a missing one."""
+    for name in first | second:
+        values = first.get(name, "absent"), second.get(name, "absent")
+        if values[0] != values[1]:
+            return name, *values
+    return None
+
+
+def signatures(tree: Any) -> dict[str, str]:
+    return {name: signature(leaf) for name, leaf in named_leaves(tree).items()}
+
+
+def unchanged_in_type(new: Tree, old: Tree, source: str) -> Tree:
+    """`new`, refused unless it can take the place of `old` in a loop's carry."""
+    new = strongly_typed(new)
+    difference = first_difference(signatures(old), signatures(new))
+    if difference:
+        name, before, after = difference
+        raise BadInput(
+            f"{source} must return the state with the same structure, shapes and dtypes, "
+            f"but {name or 'the state'} was {before} and became {after}"
+        )
+    return new

@@ -1,0 +1,1 @@
+"""Progress, as a person sees it."""

@@ -1,0 +1,1 @@
+"""Environments, as the loop sees them."""

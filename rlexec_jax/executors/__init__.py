@@ -1,0 +1,1 @@
+"""Runs: limits, stopping, save cadence and results."""

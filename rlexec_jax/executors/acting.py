@@ -1,0 +1,153 @@
+"""Inference and `eval` on the host. Neither changes the model."""
+
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlexec_jax.core.errors import BadInput, blame
+from rlexec_jax.executors import pacing
+from rlexec_jax.executors.compiling import (
+    bytes_needed,
+    compile_all,
+    require_memory,
+    seed_words,
+    size_in_bytes,
+)
+from rlexec_jax.executors.context import OptimizationContext
+from rlexec_jax.executors.reporting import Reporter, trace_rows
+from rlexec_jax.executors.result import Finish
+from rlexec_jax.executors.saved import WeightsChoice, require_fit
+from rlexec_jax.loop import acting
+from rlexec_jax.loop.pairing import Pairing
+from rlexec_jax.loop.summary import Summary
+
+first_state = jax.jit(acting.first_state, static_argnames="size")
+chunk = jax.jit(acting.chunk, static_argnames="trace_rows")
+_STOPPED = "stopped on request"
+
+
+def infer(
+    context: OptimizationContext, pairing: Pairing, choice: WeightsChoice, trace: Path | None
+) -> None:
+    limits = context.config.executor
+    limit = limits.maximum_inference_steps
+    weights = load_weights(context, pairing, choice)
+    outcome = _act(context, pairing, weights, trace, "executor.attempts", limits.attempts, limit)
+    if outcome is None:
+        context.finish_optimization(Finish.STOPPED, _STOPPED)
+        return
+    state, summary = outcome
+    latch = jax.device_get(state.watcher)
+    if latch.succeeded:
+        finish, message = Finish.SATISFIED, "all targets satisfied"
+    elif int(summary.totals.steps) < limit:
+        finish, message = Finish.STOPPED, _STOPPED
+    else:
+        finish = Finish.LIMIT
+        why = "without success" if pairing.can_succeed else "(this task has no goal to reach)"
+        message = f"reached the limit of {limit:,} inference steps {why}"
+    observation = jax.tree.map(np.ndarray.tolist, latch.observation)
+    context.finish_optimization(
+        finish, message, attempt=int(latch.attempt), observation=observation
+    )
+
+
+def evaluate(
+    context: OptimizationContext, pairing: Pairing, choice: WeightsChoice, trace: Path | None
+) -> None:
+    table = context.config.eval
+    weights = load_weights(context, pairing, choice)
+    outcome = _act(
+        context, pairing, weights, trace, "eval.num_envs", table.num_envs, table.maximum_steps
+    )
+    summary = outcome[1] if outcome else None
+    if summary is None or not summary.halted:
+        # The episodes that have ended are the short ones, so their mean would mislead.
+        context.update_display(mean_return=None)
+        if context.is_stop_requested():
+            context.finish_optimization(Finish.STOPPED, _STOPPED)
+        else:
+            message = f"the episodes did not end within eval.maximum_steps = {table.maximum_steps}"
+            context.finish_optimization(Finish.ERROR, message)
+        return
+    episodes = int(summary.metrics["scored_episodes"])
+    details: dict[str, Any] = {"scored_episodes": episodes}
+    if pairing.can_succeed:
+        details["success_rate"] = int(summary.metrics["successes"]) / episodes
+    context.finish_optimization(Finish.LIMIT, f"evaluated {episodes:,} episodes", **details)
+
+
+def load_weights(context: OptimizationContext, pairing: Pairing, choice: WeightsChoice) -> Any:
+    """The saved weights. An agent that has none needs no model."""
+    checkpoint = choice.load(context)
+    if checkpoint:
+        pairing = pairing.with_agent(num_envs=checkpoint.label.settings["env"]["num_envs"])
+    with blame(f"{type(pairing.agent).__name__}.init cannot be traced by JAX"):
+        like = _first_weights.eval_shape(pairing, jax.eval_shape(jax.random.key, 0))
+    if not jax.tree.leaves(like):
+        return like
+    if checkpoint is None:
+        raise BadInput(
+            f"model = {context.model.name!r}: no saved weights in {context.model.root}. "
+            "Train it first, with `rlexec train`."
+        )
+    require_fit(checkpoint, pairing, like)
+    if not checkpoint.label.updates:
+        context.notify("These weights are untrained: training ended before its first update.")
+    return jax.device_put(choice.take(checkpoint, like))
+
+
+@jax.jit
+def _first_weights(pairing: Pairing, key: jax.Array) -> Any:
+    return pairing.agent.weights(pairing.agent_env.init(key))
+
+
+def _act(
+    context: OptimizationContext,
+    pairing: Pairing,
+    weights: Any,
+    trace: Path | None,
+    size_key: str,
+    size: int,
+    limit: int,
+) -> tuple[acting.ActingState, Summary] | None:
+    """The last state and summary, or None if a stop came before the first step."""
+    evaluating = context.mode == "eval"
+    context.update_display(phase="compiling", limit=None if evaluating else limit * size)
+    pairing = jax.device_put(pairing)
+    rows = trace_rows(trace, 1)
+    episodes_each = np.int32(context.config.eval.episodes) if evaluating else None
+    start = (pairing, seed_words(context.config.seed, 2 if evaluating else 1), episodes_each)
+    devices, subject = (jax.local_devices()[0],), f"{size_key} = {size}"
+
+    shapes = first_state.eval_shape(*start, size=size)
+    require_memory(2 * size_in_bytes(shapes), devices, subject)
+    with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
+        (initialise, program), seconds = compile_all(
+            lambda: first_state.lower(*start, size=size),
+            lambda: chunk.lower(pairing, shapes, weights, np.int32(0), trace_rows=rows),
+        )
+    require_memory(bytes_needed(program), devices, subject)
+    context.update_display(
+        phase="evaluating" if evaluating else "inferring", compile_seconds=seconds
+    )
+
+    with ExitStack() as stack:
+        reporter = Reporter(context, stack, size, trace)
+        last: deque[tuple[acting.ActingState, Summary]] = deque(maxlen=1)
+        for state, summary in pacing.run_chunks(
+            lambda state, steps: program(pairing, state, weights, jax.device_put(np.int32(steps))),
+            initialise(*start),
+            limit,
+            1,
+            rows or 2**30,
+            context.is_stop_requested,
+        ):
+            reporter.report(summary)
+            last.append((state, summary))
+        reporter.finish()
+    return last[0] if last else None

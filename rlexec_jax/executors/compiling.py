@@ -1,0 +1,70 @@
+"""Compiling ahead of the run: side by side, timed, and checked against the free memory."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from jax.stages import Compiled, Lowered
+
+from rlexec_jax.core.errors import BadInput
+
+
+def compile_all(*lowerings: Callable[[], Lowered]) -> tuple[list[Compiled], float]:
+    """The programs, and XLA's seconds. One compiles while the next is traced."""
+
+    def timed(lowered: Lowered) -> tuple[Compiled, float]:
+        start = time.perf_counter()
+        return lowered.compile(), time.perf_counter() - start
+
+    with ThreadPoolExecutor(thread_name_prefix="rlexec-compile") as threads:
+        jobs: list[Future[tuple[Compiled, float]]] = []
+        for lower in lowerings:
+            jobs.append(threads.submit(timed, lower()))
+        results = [job.result() for job in jobs]
+    return [program for program, _ in results], sum(seconds for _, seconds in results)
+
+
+def seed_words(seed: int, *stream: int) -> np.ndarray:
+    """The raw data of a key. It is an argument, so another seed is the same program."""
+    return np.random.SeedSequence(seed, spawn_key=stream).generate_state(2)
+
+
+def size_in_bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def bytes_needed(program: Compiled) -> int:
+    """On each device. The host holds on to up to three states besides the one being made."""
+    usage = program.memory_analysis()
+    if usage is None:
+        return 0
+    return usage.temp_size_in_bytes + usage.argument_size_in_bytes + 3 * usage.output_size_in_bytes
+
+
+def require_memory(total_bytes: int, devices: tuple[Any, ...], subject: str) -> None:
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit")
+    free = limit * len(devices) if limit and devices[0].platform != "cpu" else _free_host_memory()
+    if total_bytes > free:
+        raise BadInput(
+            f"{subject}: the run needs at least {total_bytes / 2**30:,.1f} GiB of memory, and "
+            f"{free / 2**30:,.1f} GiB is free. Use a smaller batch, rollout or network."
+        )
+
+
+def _free_host_memory() -> int:
+    process = psutil.Process()
+    used = process.memory_info()
+    free = [psutil.virtual_memory().available]
+    # A container's limit, where there is one: the file may be missing, or say "max".
+    with suppress(OSError, ValueError):
+        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - used.rss)
+    if psutil.LINUX and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free.append(cap - used.vms)
+    return min(free)

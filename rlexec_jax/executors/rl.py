@@ -1,0 +1,63 @@
+"""The reinforcement-learning executor."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from rlexec_jax.config.agents import choose_agent
+from rlexec_jax.config.loading import ConfigSource
+from rlexec_jax.config.schema import RLExecutorConfig
+from rlexec_jax.core.agent_env import AgentData
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.executors import acting
+from rlexec_jax.executors.base import BaseExecutor
+from rlexec_jax.executors.plan import plan_training
+from rlexec_jax.executors.result import Result
+from rlexec_jax.executors.saved import WeightsChoice
+from rlexec_jax.executors.training import Training
+from rlexec_jax.loop.pairing import pair
+
+
+class RLExecutor(BaseExecutor):
+    """Trains an agent, runs it until it succeeds, or evaluates it, as `mode` says."""
+
+    def __init__(
+        self,
+        config: ConfigSource,
+        executor_config: RLExecutorConfig | None = None,
+        *,
+        rl_agent_env_class: type | None = None,
+        weights: str | int = "latest",
+        fresh: bool = False,
+        trace: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """`options` are those of `BaseExecutor`: `mode`, `models`, `overrides` and `display`."""
+        super().__init__(config, executor_config, **options)
+        self._choice = choose_agent(self.config, rl_agent_env_class)
+        self._weights = WeightsChoice.parse(weights)
+        self._fresh = fresh
+        self._trace = Path(trace).expanduser() if trace else None
+        if fresh and (self.mode != "train" or self._weights != WeightsChoice()):
+            raise BadInput("fresh starts training from no weights; it cannot also use saved ones")
+
+    def run(self) -> Result:
+        context = self.build_optimization_context()
+        agent_data = AgentData(self._choice.agent, self.model.name, inference=self.mode != "train")
+        pairing = pair(self._choice.agent_env_class, context.task.env_data, agent_data)
+        self.can_succeed = pairing.can_succeed
+        # Seeds and checkpoints hold keys of this kind, whatever the process has as its default.
+        with jax.default_prng_impl("threefry2x32"):
+            if self.mode == "train":
+                plan = plan_training(
+                    context, pairing, self._choice.settings, self._weights, self._fresh
+                )
+                Training(context, plan, self._weights, self._trace).run(self._fresh)
+            else:
+                pairing = pairing.with_agent(num_envs=self.config.env.num_envs or 64)
+                act = acting.infer if self.mode == "infer" else acting.evaluate
+                act(context, pairing, self._weights, self._trace)
+        assert self.result is not None
+        return self.result

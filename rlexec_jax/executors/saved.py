@@ -1,0 +1,93 @@
+"""What a run may take from a model's checkpoints."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlexec_jax.core import trees
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.executors.context import OptimizationContext
+from rlexec_jax.loop.pairing import Pairing
+from rlexec_jax.loop.training import Best
+from rlexec_jax.store.checkpoints import Checkpoint, Checkpoints, layout_of
+
+
+def as_stored(settings: Any) -> Any:
+    """Settings as they read back from JSON, so that they can be compared with stored ones."""
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else type(value).__name__
+
+    return json.loads(json.dumps(settings, default=plain), parse_constant=str)
+
+
+def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        inside = isinstance(value, dict)
+        flat |= dotted(value, f"{prefix}{key}.") if inside else {f"{prefix}{key}": value}
+    return flat
+
+
+def fit_of(pairing: Pairing) -> dict[str, Any]:
+    """What weights are made for, besides their shapes."""
+    agent = pairing.agent
+    return as_stored(
+        {
+            "env.id": pairing.env_data.name,
+            "the observation space": repr(agent.observation_space),
+            "the action space": repr(agent.action_space),
+            "agent.kind": type(agent).__name__,
+        }
+        | {f"agent.{name}": getattr(agent, name) for name in agent.architecture}
+    )
+
+
+def require_fit(checkpoint: Checkpoint, pairing: Pairing, weights: Any) -> None:
+    label = checkpoint.label
+    difference = trees.first_difference(
+        label.fit | label.layout["weights"], fit_of(pairing) | layout_of("weights", weights)
+    )
+    if difference:
+        name, saved, wanted = difference
+        raise BadInput(
+            f"the weights of model {pairing.agent_data.model!r} do not fit: {name} is {wanted} "
+            f"here but {saved} in the model. Use another model name, or train with --fresh."
+        )
+
+
+@dataclass(frozen=True)
+class WeightsChoice:
+    """`latest`, `best`, or the final weights of a run given by its number."""
+
+    best: bool = False
+    run: int | None = None
+
+    @classmethod
+    def parse(cls, choice: str | int) -> "WeightsChoice":
+        text = str(choice).lower()
+        if text.isdecimal():
+            return cls(run=int(text))
+        if text not in ("latest", "best"):
+            raise BadInput(f"weights = {choice!r}: should be 'latest', 'best' or a run's number")
+        return cls(best=text == "best")
+
+    def load(self, context: OptimizationContext, *more_items: str) -> Checkpoint | None:
+        checkpoints = Checkpoints(context.model.checkpoints_path)
+        checkpoint = checkpoints.load(("weights", "best", *more_items), context.notify, self.run)
+        if checkpoint is None and self.run is not None:
+            raise BadInput(f"weights = {self.run}: model {context.model.name!r} has no such run")
+        return checkpoint
+
+    def take(self, checkpoint: Checkpoint, like: Any) -> Any:
+        """Until the first episodes have been scored, the best weights are the latest."""
+        best = saved_best(checkpoint, like)
+        if self.best and np.isfinite(float(best.mean_return)):
+            return best.weights
+        return checkpoint.restore("weights", like)
+
+
+def saved_best(checkpoint: Checkpoint, like: Any) -> Best:
+    return checkpoint.restore("best", Best(like, np.zeros((), np.float32)))  # type: ignore[arg-type]

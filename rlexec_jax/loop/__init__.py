@@ -1,0 +1,1 @@
+"""Step, iteration and chunk, and their placement on devices."""

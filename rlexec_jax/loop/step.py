@@ -1,0 +1,230 @@
+"""One step of the batch: act, step, record, restart. Training, inference and `eval` all use it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rlexec_jax.core import quality, trees
+from rlexec_jax.core.agent import Transition
+from rlexec_jax.core.environment import Outcome, Start
+from rlexec_jax.core.errors import BadInput, blame
+from rlexec_jax.loop.pairing import Pairing
+
+RECENT_EPISODES = 100
+
+
+class Episode(NamedTuple):
+    """An episode in progress."""
+
+    observation: Any
+    state: Any
+    info: dict[str, Any]
+    broken: jax.Array
+    """Its first observation was not finite, so its first step counts as failed."""
+    total_reward: jax.Array
+    rounding: jax.Array
+    """What float32 dropped from `total_reward` (Kahan summation)."""
+
+
+class Batch(NamedTuple):
+    """The environments. Every array has one row for each."""
+
+    episode: Episode
+    episodes_ended: jax.Array
+    recent_returns: jax.Array
+    """The last few returns of each environment, newest last; NaN where there is none yet."""
+    satisfaction_quality: jax.Array
+    step_quality: jax.Array
+    start_key: jax.Array
+    key: jax.Array
+
+
+class Spare(NamedTuple):
+    """Starts drawn ahead. Each depends only on its environment's key and its episode's number,
+    so when they are drawn has no effect on a run."""
+
+    start: Start
+    for_episode: jax.Array
+
+
+class Draws(NamedTuple):
+    """The randomness of one step."""
+
+    noise: Any
+    step_key: jax.Array
+
+
+class Record(NamedTuple):
+    """One step, as it is reported."""
+
+    episode: jax.Array
+    reward: jax.Array
+    satisfaction_quality: jax.Array
+    step_quality: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    failed: jax.Array
+    succeeded: jax.Array
+    episode_return: jax.Array
+
+    @property
+    def ended(self) -> jax.Array:
+        return self.terminated | self.truncated
+
+
+class Stepped(NamedTuple):
+    batch: Batch
+    spare: Spare
+    transition: Transition
+    record: Record
+
+
+def first_batch(pairing: Pairing, key: jax.Array, size: int) -> Batch:
+    keys = jax.random.split(key, (2, size))
+    start_key, step_key = keys[0], keys[1]
+    episode = jnp.zeros(size, jnp.uint32)
+    return Batch(
+        episode=jax.vmap(_begin)(_draw_starts(pairing, start_key, episode).start),
+        episodes_ended=episode,
+        recent_returns=jnp.full((size, -(-RECENT_EPISODES // size)), jnp.nan, jnp.float32),
+        satisfaction_quality=jnp.zeros(size, jnp.float32),
+        step_quality=jnp.zeros(size, jnp.float32),
+        start_key=start_key,
+        key=step_key,
+    )
+
+
+def no_spare(batch: Batch) -> Spare:
+    episode = batch.episode
+    return Spare(Start(episode.observation, episode.state, episode.info), batch.episodes_ended)
+
+
+def draw(pairing: Pairing, batch: Batch, steps: int) -> tuple[Batch, Draws]:
+    """The randomness of some steps, with axes [time, environment]."""
+    keys = jax.vmap(lambda key: jax.random.split(key, 2 * steps + 1), out_axes=1)(batch.key)
+    noise = jax.vmap(jax.vmap(pairing.agent.draw_noise))(keys[:steps])
+    return batch._replace(key=keys[-1]), Draws(noise, keys[steps:-1])
+
+
+def advance(pairing: Pairing, weights: Any, batch: Batch, spare: Spare, draws: Draws) -> Stepped:
+    action, extras = act(pairing, weights, batch, draws.noise)
+    outcome = jax.vmap(pairing.step)(draws.step_key, batch.episode.state, action)
+    batch, transition, record = jax.vmap(_record, (None, 0, 0, 0, 0))(
+        pairing, batch, action, extras, outcome
+    )
+    spare = _refill(pairing, batch, spare, record.ended)
+    fresh = jax.vmap(_begin)(jax.vmap(pairing.restart)(outcome.state, spare.start))
+    batch = batch._replace(
+        episode=trees.select(record.ended, fresh, batch.episode),
+        episodes_ended=batch.episodes_ended + record.ended,
+    )
+    return Stepped(batch, spare, transition, record)
+
+
+def act(pairing: Pairing, weights: Any, batch: Batch, noise: Any) -> tuple[Any, Any]:
+    space = pairing.agent.action_space
+    greedy = pairing.agent_data.inference
+
+    def act_once(observation: Any, info: dict[str, Any], noise: Any) -> tuple[Any, Any]:
+        chosen = pairing.agent_env.compute_action(weights, observation, info, noise, greedy)
+        if not (isinstance(chosen, tuple) and len(chosen) == 2):
+            raise BadInput("compute_action must return (action, extras); extras may be None")
+        with blame(f"the action from compute_action does not fit action_space = {space}"):
+            return space.clip(chosen[0]), chosen[1]
+
+    return jax.vmap(act_once)(batch.episode.observation, batch.episode.info, noise)
+
+
+def recent_return_totals(batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """The sum and the number of the recent returns."""
+    known = ~jnp.isnan(batch.recent_returns)
+    return jnp.where(known, batch.recent_returns, 0.0).sum(), known.sum()
+
+
+def _record(
+    pairing: Pairing, batch: Batch, action: Any, extras: Any, outcome: Outcome
+) -> tuple[Batch, Transition, Record]:
+    """Account for one environment's step. Its episode is not yet restarted."""
+    before = batch.episode
+    valid = trees.all_finite((outcome.observation, outcome.reward)) & ~before.broken
+    reward = jnp.where(valid, outcome.reward, 0.0)
+    observation = trees.select(valid, outcome.observation, trees.zeros_like(outcome.observation))
+    terminated = outcome.terminated | ~valid
+    means_success = outcome.info.get("success", pairing.env_data.termination == "success")
+
+    satisfaction = quality.satisfaction_quality(outcome.info, outcome.reward)
+    step_quality = satisfaction - before.info[quality.KEY]
+    addend = reward - before.rounding
+    total = before.total_reward + addend
+    record = Record(
+        episode=batch.episodes_ended,
+        reward=outcome.reward,
+        satisfaction_quality=satisfaction,
+        step_quality=step_quality,
+        terminated=terminated,
+        truncated=outcome.truncated,
+        failed=~valid,
+        succeeded=outcome.terminated & valid & jnp.asarray(means_success, bool),
+        episode_return=total,
+    )
+    episode = before._replace(
+        observation=observation,
+        state=outcome.state,
+        info=outcome.info | {quality.KEY: satisfaction},
+        total_reward=total,
+        rounding=(total - before.total_reward) - addend,
+    )
+    shifted = jnp.append(batch.recent_returns[1:], total)
+    batch = batch._replace(
+        episode=episode,
+        recent_returns=jnp.where(record.ended & valid, shifted, batch.recent_returns),
+        satisfaction_quality=satisfaction,
+        step_quality=step_quality,
+    )
+    transition = Transition(
+        before.observation,
+        action,
+        reward,
+        observation,
+        terminated,
+        outcome.truncated,
+        valid,
+        extras,
+    )
+    return batch, transition, record
+
+
+def _begin(start: Start) -> Episode:
+    finite = trees.all_finite(start.observation)
+    return Episode(
+        observation=trees.select(finite, start.observation, trees.zeros_like(start.observation)),
+        state=start.state,
+        info=start.info | {quality.KEY: quality.initial_quality(start.info)},
+        broken=~finite,
+        total_reward=jnp.float32(0.0),
+        rounding=jnp.float32(0.0),
+    )
+
+
+def _draw_starts(pairing: Pairing, start_key: jax.Array, episode: jax.Array) -> Spare:
+    keys = jax.vmap(jax.random.fold_in)(start_key, episode)
+    return Spare(jax.vmap(pairing.reset)(keys), episode)
+
+
+def _refill(pairing: Pairing, batch: Batch, spare: Spare, ended: jax.Array) -> Spare:
+    """Make sure that each environment that has ended has the start of its next episode."""
+    wanted = batch.episodes_ended + 1
+
+    def lacking(spare: Spare) -> jax.Array:
+        return (ended & (spare.for_episode != wanted)).any()
+
+    def redraw(_: Spare) -> Spare:
+        return _draw_starts(pairing, batch.start_key, wanted)
+
+    def when_lacking(spare: Spare) -> Spare:
+        # It runs at most once. Unlike `cond`, it copies nothing when it does not run.
+        return jax.lax.while_loop(lacking, redraw, spare)
+
+    # An accelerator would have to wait for the host to take that branch.
+    return jax.lax.platform_dependent(spare, cpu=when_lacking, default=redraw)

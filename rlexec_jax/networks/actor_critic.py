@@ -1,0 +1,48 @@
+"""A policy network and a value network that share nothing."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlexec_jax.core.spaces import Discrete, Space
+from rlexec_jax.networks.distributions import Categorical, Gaussian, Joint, width
+from rlexec_jax.networks.encoding import Features
+from rlexec_jax.networks.mlp import MLP, Activation
+
+
+class ActorCritic(nn.Module):
+    observation_space: Space
+    action_space: Space
+    hidden: tuple[int, ...]
+    activation: Activation
+    conv: tuple[tuple[int, int, int], ...]
+
+    def setup(self) -> None:
+        parts = self.action_space.parts()
+        self.actor_features = Features(self.observation_space, self.conv)
+        self.critic_features = Features(self.observation_space, self.conv)
+        # A small last layer starts the policy near uniform.
+        self.actor = MLP(self.hidden, sum(map(width, parts)), self.activation, output_gain=0.01)
+        self.critic = MLP(self.hidden, 1, self.activation)
+        self.log_stds = {
+            i: self.param(f"log_std_{i}", nn.initializers.zeros, (width(part),), jnp.float32)
+            for i, part in enumerate(parts)
+            if not isinstance(part, Discrete)
+        }
+
+    def __call__(self, encoded: list[jax.Array]) -> tuple[Joint, jax.Array]:
+        return self.policy(encoded), self.value(encoded)
+
+    def policy(self, encoded: list[jax.Array]) -> Joint:
+        ends = np.cumsum([width(part) for part in self.action_space.parts()])
+        outputs = jnp.split(self.actor(self.actor_features(encoded)), ends[:-1], axis=-1)
+        return Joint(
+            [
+                Gaussian(output, self.log_stds[i]) if i in self.log_stds else Categorical(output)
+                for i, output in enumerate(outputs)
+            ]
+        )
+
+    def value(self, encoded: list[jax.Array]) -> jax.Array:
+        return self.critic(self.critic_features(encoded))[..., 0]

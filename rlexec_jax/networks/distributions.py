@@ -1,0 +1,101 @@
+"""Distributions over actions, made from a network's outputs.
+
+A sample is a list with one array for each part of the action space: an index for a `Discrete`,
+and for a `Box` a flat vector in which -1 and 1 stand for the bounds.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlexec_jax.core.spaces import Box, Discrete, Part, Space
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical(NamedTuple):
+    logits: jax.Array
+
+    def mode(self) -> jax.Array:
+        return jnp.argmax(self.logits, axis=-1)
+
+    def sample(self, gumbel: jax.Array) -> jax.Array:
+        return jnp.argmax(self.logits + gumbel, axis=-1)
+
+    def log_probability(self, sample: jax.Array) -> jax.Array:
+        # A mask fuses with its neighbours; indexing would cost a scatter in the gradient.
+        chosen = sample[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        log_probabilities = jax.nn.log_softmax(self.logits)
+        return -(jnp.exp(log_probabilities) * log_probabilities).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    mean: jax.Array
+    log_std: jax.Array
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def sample(self, normal: jax.Array) -> jax.Array:
+        return self.mean + jnp.exp(self.log_std) * normal
+
+    def log_probability(self, sample: jax.Array) -> jax.Array:
+        z = (sample - self.mean) * jnp.exp(-self.log_std)
+        return (-0.5 * z * z - self.log_std - _LOG_ROOT_TWO_PI).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        return jnp.broadcast_to((self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum(), self.mean.shape[:-1])
+
+
+class Joint(NamedTuple):
+    """Independent distributions, one for each part of the action space."""
+
+    parts: list[Categorical | Gaussian]
+
+    def mode(self) -> list[jax.Array]:
+        return [part.mode() for part in self.parts]
+
+    def sample(self, noise: list[jax.Array]) -> list[jax.Array]:
+        return [part.sample(n) for part, n in zip(self.parts, noise, strict=True)]
+
+    def log_probability(self, sample: list[jax.Array]) -> Any:
+        return sum(part.log_probability(s) for part, s in zip(self.parts, sample, strict=True))
+
+    def entropy(self) -> Any:
+        return sum(part.entropy() for part in self.parts)
+
+
+def width(part: Part) -> int:
+    """How many network outputs a part takes."""
+    return part.n if isinstance(part, Discrete) else math.prod(part.shape)
+
+
+def draw_noise(space: Space, key: jax.Array) -> list[jax.Array]:
+    """What `Joint.sample` takes."""
+    parts = space.parts()
+    keys = [key] if len(parts) == 1 else jax.random.split(key, len(parts))
+    return [
+        (jax.random.gumbel if isinstance(part, Discrete) else jax.random.normal)(
+            key, (width(part),), jnp.float32
+        )
+        for part, key in zip(parts, keys, strict=True)
+    ]
+
+
+def to_action(space: Space, sample: list[jax.Array]) -> Any:
+    """One sample in the environment's units. It may lie outside the bounds: the loop clips it."""
+
+    def scale(part: Part, value: jax.Array) -> jax.Array:
+        if not isinstance(part, Box):
+            return value
+        low = np.where(part.bounded, part.low, -1.0)
+        high = np.where(part.bounded, part.high, 1.0)
+        return (low + high) / 2 + (high - low) / 2 * value.reshape(part.shape)
+
+    return space.join(scale(*pair) for pair in zip(space.parts(), sample, strict=True))

@@ -1,0 +1,43 @@
+"""The multi-layer perceptron that every built-in agent uses."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+Activation = Literal["tanh", "relu", "swish", "gelu", "elu"]
+
+
+class Layer(NamedTuple):
+    kernel: jax.Array
+    bias: jax.Array
+
+
+def perceptron(layers: Sequence[Layer], rows: jax.Array, activation: Activation) -> jax.Array:
+    """Hidden layers with the activation, then a linear one."""
+    for layer in layers[:-1]:
+        rows = getattr(nn, activation)(rows @ layer.kernel + layer.bias)
+    return rows @ layers[-1].kernel + layers[-1].bias
+
+
+class MLP(nn.Module):
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: Activation
+    output_gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, rows: jax.Array) -> jax.Array:
+        sizes = (rows.shape[-1], *self.hidden, self.outputs)
+        gains = (math.sqrt(2),) * len(self.hidden) + (self.output_gain,)
+        layers = [
+            Layer(
+                self.param(f"kernel_{i}", nn.initializers.orthogonal(gain), sizes[i : i + 2]),
+                self.param(f"bias_{i}", nn.initializers.zeros, (sizes[i + 1],), jnp.float32),
+            )
+            for i, gain in enumerate(gains)
+        ]
+        return perceptron(layers, rows, self.activation)

@@ -1,0 +1,163 @@
+"""Orbax checkpoints. One appears whole, by a rename, or not at all."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from rlexec_jax.core import trees
+from rlexec_jax.core.errors import BadInput, describe
+from rlexec_jax.store.model import FORMAT_VERSION, require_known_format
+
+Tree = TypeVar("Tree")
+_NAME = re.compile(r"(?P<serial>\d+)-run-(?P<run>\d+)-step-\d+")
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a checkpoint says of itself."""
+
+    run: int
+    steps: int
+    episodes: int
+    updates: int
+    """How often these weights were updated, in this run and those that it started from."""
+    reached_limit: bool
+    fit: dict[str, Any]
+    """What the weights were made for."""
+    settings: dict[str, Any]
+    """What must be the same for the run to go on."""
+    layout: dict[str, dict[str, str]]
+    """The dtype and shape of every array, by item and name."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    label: Label
+    arrays: dict[str, dict[str, np.ndarray]]
+
+    def restore(self, item: str, like: Tree) -> Tree:
+        """The item's arrays, in a tree such as `like`, whose layout must be the saved one."""
+        leaves = [
+            _from_stored(self.arrays[item][name] if leaf.size else np.zeros(leaf.shape), leaf)
+            for name, leaf in trees.named_leaves({item: like}).items()
+        ]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def layout_of(item: str, tree: Any) -> dict[str, str]:
+    return trees.signatures({item: tree})
+
+
+class Checkpoints:
+    """A folder of checkpoints, each with the items `weights`, `best` and `state`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+
+    def paths(self, run: int | None = None) -> list[Path]:
+        """Newest first."""
+        matches = filter(None, (_NAME.fullmatch(path.name) for path in self._folder.glob("*")))
+        ordered = sorted(matches, key=lambda match: -int(match["serial"]))
+        return [self._folder / match[0] for match in ordered if run in (None, int(match["run"]))]
+
+    def save(self, label: Label, items: dict[str, Any], keep: int) -> None:
+        previous = self.paths()
+        serial = _number(previous[0], "serial") + 1 if previous else 1
+        self._clear_leftovers()
+        stored = {item: _to_stored({item: tree}) for item, tree in items.items()}
+        try:
+            _checkpointer().save(
+                self._folder / f"{serial:06}-run-{label.run}-step-{label.steps}",
+                args=ocp.args.Composite(
+                    label=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **asdict(label)}),
+                    **{item: ocp.args.PyTreeSave(tree) for item, tree in stored.items() if tree},
+                ),
+            )
+            self._prune(keep)
+        finally:
+            self._clear_leftovers()
+
+    def load(
+        self, items: Iterable[str], notify: Callable[[str], None], run: int | None = None
+    ) -> Checkpoint | None:
+        """The newest checkpoint that can be read, with those of the items that it has."""
+        damaged: dict[Path, str] = {}
+        # Listed anew each time: a writer may have replaced the checkpoints in the meantime.
+        while path := next((path for path in self.paths(run) if path not in damaged), None):
+            try:
+                checkpoint = _read(path, items)
+            except BadInput:
+                raise
+            except Exception as error:
+                damaged[path] = describe(error)
+                continue
+            for lost in filter(Path.exists, damaged):
+                notify(f"Checkpoint {lost.name} is damaged; using {path.name} instead.")
+            return checkpoint
+        if damaged:
+            raise BadInput(
+                f"no checkpoint in {self._folder} can be read ({next(iter(damaged.values()))}). "
+                "Train with --fresh to start again."
+            )
+        return None
+
+    def _prune(self, keep: int) -> None:
+        """Keep the newest few whole, and the weights of the last one of every run."""
+        runs_seen = set()
+        for age, path in enumerate(self.paths()):
+            run = _number(path, "run")
+            doomed = path if run in runs_seen else path / "state"
+            runs_seen.add(run)
+            if age >= keep and doomed.exists():
+                doomed.rename(self._folder / f"{path.name}.deleted")
+
+    def _clear_leftovers(self) -> None:
+        for pattern in ("*.deleted", "*.orbax-checkpoint-tmp*"):
+            for path in self._folder.glob(pattern):
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _checkpointer() -> Any:
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+
+
+def _number(path: Path, part: str) -> int:
+    return int(next(_NAME.finditer(path.name))[part])
+
+
+def _read(path: Path, items: Iterable[str]) -> Checkpoint:
+    def restore(**args: Any) -> Any:
+        return _checkpointer().restore(path, args=ocp.args.Composite(**args))
+
+    record = dict(restore(label=ocp.args.JsonRestore()).label)
+    require_known_format(record, path)
+    del record["format_version"]
+    label = Label(**record)
+    # Only `state` is ever pruned: any other item that is missing means damage.
+    wanted = [item for item in items if item != "state" or (path / item).exists()]
+    stored = {item: ocp.args.PyTreeRestore() for item in wanted if label.layout[item]}
+    restored = dict(restore(**stored).items()) if stored else {}
+    return Checkpoint(label, {item: restored.get(item, {}) for item in wanted})
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _to_stored(tree: Any) -> dict[str, np.ndarray]:
+    """NumPy arrays by name, which load on any devices. Orbax refuses empty ones."""
+    named = {name: leaf for name, leaf in trees.named_leaves(tree).items() if leaf.size}
+    return jax.device_get(
+        {name: jax.random.key_data(leaf) if _is_key(leaf) else leaf for name, leaf in named.items()}
+    )
+
+
+def _from_stored(array: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(array) if _is_key(like) else np.asarray(array, like.dtype)

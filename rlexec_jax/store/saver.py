@@ -1,0 +1,48 @@
+"""When checkpoints are written."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+# Half of the 5% that all of the host's work may take.
+SHARE_OF_RUN = 0.025
+
+
+class Saver:
+    """Saves in the background each time the episode count has passed a multiple of `every`.
+
+    A due save waits, and so merges with later ones, while a write is in flight or too recent.
+    """
+
+    def __init__(
+        self, every: int, episodes: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._every = every
+        self._saved_multiple = episodes // every
+        self._clock = clock
+        self._rest_until = clock()
+        self._thread = ThreadPoolExecutor(1, "rlexec-checkpoints")
+        self._writing: Future[None] | None = None
+
+    def visit(self, episodes: int, save: Callable[[], None]) -> None:
+        """Call at each host visit. Raises the error of an earlier write."""
+        if self._writing and not self._writing.done():
+            return
+        self.wait()
+        multiple = episodes // self._every
+        if multiple > self._saved_multiple and self._clock() >= self._rest_until:
+            self._saved_multiple = multiple
+            self._writing = self._thread.submit(self._timed, save)
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _timed(self, save: Callable[[], None]) -> None:
+        start = self._clock()
+        save()
+        self._rest_until = start + (self._clock() - start) / SHARE_OF_RUN
