@@ -1,0 +1,44 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Set before JAX starts, and inherited by the commands and workers that the tests start.
+if "RLEXEC_TESTS" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="rlexec-tests-")
+    os.environ["RLEXEC_TESTS"] = "1"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _cache.name)
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+from rlexec_jax import use_all_cores
+
+use_all_cores()
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def one_update_per_chunk(monkeypatch):
+    monkeypatch.setattr("rlexec_jax.executors.pacing.SECONDS_PER_CHUNK", 0.0)
+
+
+@pytest.fixture
+def saves_at_once(monkeypatch, one_update_per_chunk):
+    """No save waits for another or for its share of the time, so the cadence alone decides."""
+    from rlexec_jax.store import saver
+
+    visit = saver.Saver.visit
+
+    def visit_and_wait(self, *arguments):
+        visit(self, *arguments)
+        self.wait()
+
+    monkeypatch.setattr(saver, "SHARE_OF_RUN", float("inf"))
+    monkeypatch.setattr(saver.Saver, "visit", visit_and_wait)
