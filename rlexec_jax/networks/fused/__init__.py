@@ -1,0 +1,40 @@
+"""A perceptron as one kernel forward and one backward, for NVIDIA Hopper GPUs.
+
+Operands are float16 and sums float32: the ten bits of TF32, which XLA uses by default.
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from rlexec_jax.networks.fused.coverage import device_problem, why_not
+from rlexec_jax.networks.fused.plan import MOST_INPUTS, Pair, sizes_of
+
+__all__ = ["device_problem", "perceptron", "why_not"]
+
+
+def perceptron(layers: Sequence[Pair], rows: jax.Array, activation: str) -> jax.Array:
+    """Hidden layers with the activation, then a linear one. `rows` may have any leading shape.
+
+    It has first derivatives, in reverse mode only. Differentiate it on the whole batch: the
+    gradient of its `vmap` is right, but takes a block of the GPU for each element.
+    """
+    kernels, biases = (
+        [part.astype(jnp.float32) for part in parts] for parts in zip(*layers, strict=True)
+    )
+    sizes = sizes_of(kernels)
+    if reason := why_not(sizes, activation):
+        raise ValueError(f"The fused kernel cannot run this network: {reason}")
+    if rows.shape[-1:] != sizes[:1]:
+        raise ValueError(f"Rows of shape {rows.shape} do not fit {sizes[0]} inputs")
+
+    # Pallas is slow to import, and its interface differs between versions of JAX.
+    from rlexec_jax.networks.fused.transforms import network
+
+    rows = rows.astype(jnp.float32)
+    if sizes[0] > MOST_INPUTS:
+        # So wide a layer would crowd shared memory, and is a product that XLA does well.
+        rows, kernels[0] = rows @ kernels[0], jnp.eye(sizes[1], dtype=jnp.float32)
+    # XLA merges the last bias into whatever reads the result.
+    return network(activation, kernels, biases[:-1], rows) + biases[-1]

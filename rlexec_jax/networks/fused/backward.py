@@ -1,0 +1,95 @@
+"""The backward kernel: its operands, its launch, and the sum over its blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from rlexec_jax.networks.fused import tiles
+from rlexec_jax.networks.fused.backward_block import Block, Found, Given, Shared, shared_memory
+from rlexec_jax.networks.fused.plan import (
+    STRIP,
+    TILE,
+    Plan,
+    padded,
+    side_by_side,
+    sizes_of,
+    tiled,
+    untiled,
+)
+from rlexec_jax.networks.fused.tiles import Ref
+
+# Two for each of an H100's 132 multiprocessors: registers allow few more at once.
+_MOST_BLOCKS = 264
+# A block stages all the weights and writes a gradient for each: too much to pay for one tile.
+_FEWEST_TILES = 2
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Wanted:
+    """Which gradients to compute. Kernels are named by their layer."""
+
+    kernels: tuple[int, ...]
+    biases: bool
+    rows: bool
+
+
+def backward(
+    activation: str,
+    wanted: Wanted,
+    kernels: Sequence[jax.Array],
+    biases: Sequence[jax.Array],
+    rows: jax.Array,
+    cotangent: jax.Array,
+) -> tuple[list[jax.Array | None], list[jax.Array | None], jax.Array | None]:
+    """The gradients of `forward`'s kernels, biases and rows, with None for those not wanted."""
+    plan = Plan(sizes_of(kernels), activation)
+    given = Given(
+        plan.pack(kernels),
+        [padded(bias, plan.units) for bias in biases],
+        tiled(rows, plan.widths[0]),
+        tiled(cotangent, plan.widths[-1]),
+    )
+    count = len(given.inputs)
+    blocks = min(max(count // TILE // _FEWEST_TILES, 1), _MOST_BLOCKS)
+    places = side_by_side([plan.widths[layer] for layer in wanted.kernels])
+    columns = dict(zip(wanted.kernels, places, strict=True))
+    # Under `vmap`, the launch counts its outputs as if they were a flat list.
+    outputs, structure = jax.tree.flatten(_outputs(plan, wanted, count, blocks))
+
+    def fused_backward(given: Given, *refs: Ref) -> None:
+        found = structure.unflatten(refs[: len(outputs)])
+        Block(plan, blocks, columns, given, found, Shared(*refs[len(outputs) :])).run()
+
+    found = structure.unflatten(
+        tiles.launch(fused_backward, blocks, outputs, shared_memory(plan))(given)
+    )
+    sums = None if found.sums is None else found.sums.sum(axis=0)
+    return (
+        [
+            plan.unpack(i, sums[:, columns[i]]) if i in columns else None
+            for i in range(len(kernels))
+        ],
+        [sums[: len(bias), i - STRIP] if wanted.biases else None for i, bias in enumerate(biases)],
+        untiled(found.inputs, rows.shape[:-1], plan.sizes[0]) if wanted.rows else None,
+    )
+
+
+def _outputs(plan: Plan, wanted: Wanted, count: int, blocks: int) -> Found:
+    def factor(width: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((count, width), jnp.float16)
+
+    columns = sum(plan.widths[layer] for layer in wanted.kernels) + STRIP
+    sums = jax.ShapeDtypeStruct((blocks, plan.units, columns), jnp.float32)
+    held = plan.in_registers(wanted.kernels)
+    return Found(
+        sums=sums if wanted.kernels or wanted.biases else None,
+        inputs=jax.ShapeDtypeStruct((count, plan.widths[0]), jnp.float32) if wanted.rows else None,
+        parked={
+            layer: (factor(plan.units), factor(plan.widths[layer]))
+            for layer in wanted.kernels
+            if layer not in held
+        },
+    )

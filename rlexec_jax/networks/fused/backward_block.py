@@ -1,0 +1,186 @@
+"""What one block of the backward kernel does: it sums the gradients over its own tiles.
+
+It goes over them in three stages:
+
+1. It finds the largest input and cotangent, and from them the scales that suit float16.
+2. It recomputes the activations and takes the cotangent back through the layers. Weight gradients
+   that fit in registers are summed there. For the others it parks both factors in global memory.
+3. With the registers free again, it sums each of those others from what it parked.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from rlexec_jax.networks.fused import tiles
+from rlexec_jax.networks.fused.plan import STRIP, TILE, Plan
+from rlexec_jax.networks.fused.tiles import Ref
+
+# The largest cotangent is scaled to about this, which leaves the deltas room both ways.
+_COTANGENT_PEAK = 2.0**5
+# Keeps the scale and its inverse finite when the cotangent is zero.
+_LEAST_PEAK = 2.0**-100
+
+
+class Given(NamedTuple):
+    packed: Ref
+    biases: Sequence[Ref]
+    inputs: Ref
+    cotangent: Ref
+
+
+class Found(NamedTuple):
+    """What the kernel writes. What is not wanted is absent, and is not computed."""
+
+    sums: Ref  # [block, unit, column]: the wanted layers side by side, then a strip of biases
+    inputs: Ref
+    parked: dict[int, tuple[Ref, Ref]]
+
+
+class Shared(NamedTuple):
+    weights: list[Ref]
+    staged: list[Ref]  # each layer's input
+    cotangent: Ref
+    delta: Ref
+    selectors: list[Ref]  # ones in column i: a product with it sums layer i's deltas into there
+
+
+class _Scales(NamedTuple):
+    """The powers of two that staged values have been divided by."""
+
+    inputs: jax.Array
+    cotangent: jax.Array
+
+
+def shared_memory(plan: Plan) -> Shared:
+    return Shared(
+        weights=[tiles.operand(plan.units, width) for width in plan.widths],
+        staged=[tiles.operand(TILE, n) for n in (plan.widths[0], *[plan.units] * plan.depth)],
+        cotangent=tiles.operand(TILE, plan.widths[-1]),
+        delta=tiles.operand(TILE, plan.units),
+        selectors=[tiles.operand(TILE, STRIP) for _ in range(plan.depth)],
+    )
+
+
+@dataclass(frozen=True)
+class Block:
+    """One block's work. `columns` places each wanted layer's gradient in `found.sums`."""
+
+    plan: Plan
+    blocks: int
+    columns: dict[int, slice]
+    given: Given
+    found: Found
+    shared: Shared
+
+    def run(self) -> None:
+        tiles.stage_weights(self.plan, self.given.packed, self.shared.weights)
+        scales = self._scales()
+        if self.found.sums is None:
+            self._over_tiles(lambda span, _: self._visit(span, scales, {}, None))
+            return
+        for layer, selector in enumerate(self.shared.selectors):
+            column = plgpu.broadcasted_iota(jnp.int32, selector.shape, 1, layout=plgpu.Layout.WGMMA)
+            tiles.stage(selector, (column == layer).astype(jnp.float32))
+        held = {
+            i: self._sum(self.plan.widths[i]) for i in self.columns if i not in self.found.parked
+        }
+        pl.run_scoped(functools.partial(self._sum_held, scales), held, self._sum(STRIP))
+        for layer in self.found.parked:
+            summing = functools.partial(self._sum_parked, scales, layer)
+            pl.run_scoped(summing, self._sum(self.plan.widths[layer]))
+
+    def _scales(self) -> _Scales:
+        def largest(source: Ref, span: Any) -> jax.Array:
+            return jnp.abs(tiles.load(source.at[span])).max(axis=1)
+
+        def visit(span: Any, peaks: list[jax.Array]) -> list[jax.Array]:
+            sources = (self.given.inputs, self.given.cotangent)
+            return [jnp.maximum(p, largest(s, span)) for p, s in zip(peaks, sources, strict=True)]
+
+        least = jnp.full(TILE, _LEAST_PEAK, jnp.float32)
+        least = plgpu.layout_cast(least, plgpu.Layout.WGMMA.reduce(1))
+        inputs, cotangent = (peaks.max() for peaks in self._over_tiles(visit, [least, least]))
+        return _Scales(
+            tiles.input_scale(self.plan, inputs),
+            tiles.power_of_two(cotangent) * (1 / _COTANGENT_PEAK),
+        )
+
+    def _sum_held(self, scales: _Scales, held: dict[int, Ref], biases: Ref) -> None:
+        self._over_tiles(lambda span, _: self._visit(span, scales, held, biases))
+        for layer, total in held.items():
+            self._write(layer, total, scales)
+        strip = pl.ds(self.found.sums.shape[-1] - STRIP, STRIP)
+        self.found.sums[tiles.block_index(), :, strip] = biases[...] * scales.cotangent
+
+    def _visit(self, span: Any, scales: _Scales, held: dict[int, Ref], biases: Ref) -> None:
+        plan, given, shared = self.plan, self.given, self.shared
+        tiles.stage(shared.staged[0], tiles.load(given.inputs.at[span]) * (1 / scales.inputs))
+        cotangent = tiles.load(given.cotangent.at[span])
+        tiles.stage(shared.cotangent, cotangent * (1 / scales.cotangent))
+        tiles.hidden_layers(plan, shared.weights, given.biases, shared.staged, scales.inputs)
+
+        for layer in reversed(range(plan.depth + 1)):
+            if layer < plan.depth:
+                delta = self._through_activation(self._through_weights(layer + 1), layer)
+                tiles.stage(shared.delta, tiles.saturated(delta))
+                if biases is not None:
+                    plgpu.wgmma(biases, tiles.transposed(shared.delta), shared.selectors[layer])
+            left, right = self._factors(layer)
+            if layer in held:
+                plgpu.wgmma(held[layer], tiles.transposed(left), right)
+            elif layer in self.found.parked:
+                for place, factor in zip(self.found.parked[layer], (left, right), strict=True):
+                    place[span] = factor[...]
+            plgpu.wgmma_wait(0)
+        if self.found.inputs is not None:
+            self.found.inputs[span] = self._through_weights(0) * scales.cotangent
+
+    def _through_weights(self, layer: int) -> jax.Array:
+        """The gradient of a layer's input, from the staged gradient of its output."""
+        weights = self.shared.weights[layer]
+        if layer == self.plan.depth:
+            return tiles.product(self.shared.cotangent, tiles.transposed(weights))
+        return tiles.product(self.shared.delta, weights)
+
+    def _through_activation(self, gradient: jax.Array, layer: int) -> jax.Array:
+        active = self.shared.staged[layer + 1][...].astype(jnp.float32)
+        if self.plan.activation == "relu":
+            return jnp.where(active > 0, gradient, 0.0)
+        return gradient * (1 - active * active)
+
+    def _factors(self, layer: int) -> tuple[Ref, Ref]:
+        """The two operands such that left.T @ right is a layer's gradient, as it is packed."""
+        if layer == self.plan.depth:
+            return self.shared.staged[layer], self.shared.cotangent
+        return self.shared.delta, self.shared.staged[layer]
+
+    def _sum_parked(self, scales: _Scales, layer: int, total: Ref) -> None:
+        left, right = self._factors(layer)
+
+        def visit(span: Any, _: None) -> None:
+            for place, factor in zip(self.found.parked[layer], (left, right), strict=True):
+                tiles.stage(factor, tiles.load(place.at[span]))
+            plgpu.wgmma(total, tiles.transposed(left), right)
+            plgpu.wgmma_wait(0)
+
+        self._over_tiles(visit)
+        self._write(layer, total, scales)
+
+    def _write(self, layer: int, total: Ref, scales: _Scales) -> None:
+        gradient = total[...] * scales.cotangent
+        if layer == 0 or self.plan.activation == "relu":
+            gradient *= scales.inputs
+        self.found.sums[tiles.block_index(), :, self.columns[layer]] = gradient
+
+    def _sum(self, width: int) -> Any:
+        return plgpu.ACC((self.plan.units, width), jnp.float32)
+
+    def _over_tiles(self, visit: Any, carry: Any = None) -> Any:
+        return tiles.over_tiles(self.given.inputs.shape[0], self.blocks, visit, carry)

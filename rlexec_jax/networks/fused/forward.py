@@ -1,0 +1,57 @@
+"""The forward kernel: each block stages the weights once, then takes tiles through all layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rlexec_jax.networks.fused import tiles
+from rlexec_jax.networks.fused.plan import TILE, Plan, padded, sizes_of, tiled, untiled
+from rlexec_jax.networks.fused.tiles import Ref
+
+# Four for each of an H100's 132 multiprocessors, so that some work while others wait.
+_MOST_BLOCKS = 528
+
+
+def forward(
+    activation: str, kernels: Sequence[jax.Array], biases: Sequence[jax.Array], rows: jax.Array
+) -> jax.Array:
+    """The network's outputs, short of the last bias."""
+    plan = Plan(sizes_of(kernels), activation)
+    inputs = tiled(rows, plan.widths[0])
+    count = len(inputs)
+    blocks = min(count // TILE, _MOST_BLOCKS)
+
+    def fused_forward(
+        packed: Ref,
+        biases: list[Ref],
+        inputs: Ref,
+        outputs: Ref,
+        weights: list[Ref],
+        first: Ref,
+        hidden: Ref,
+    ) -> None:
+        def visit(span: Any, _: None) -> None:
+            tile = tiles.load(inputs.at[span])
+            # A scale for each row, so that one environment's outlier costs the others nothing.
+            scale = tiles.input_scale(plan, jnp.abs(tile).max(axis=1))
+            tiles.stage(first, tiles.times(tile, 1 / scale))
+            tiles.hidden_layers(plan, weights, biases, [first, *[hidden] * plan.depth], scale)
+            result = tiles.product(hidden, weights[-1])
+            outputs[span] = tiles.times(result, scale) if activation == "relu" else result
+
+        tiles.stage_weights(plan, packed, weights)
+        tiles.over_tiles(count, blocks, visit)
+
+    outputs = tiles.launch(
+        fused_forward,
+        blocks,
+        outputs=jax.ShapeDtypeStruct((count, plan.widths[-1]), jnp.float32),
+        scratch=(
+            [tiles.operand(plan.units, width) for width in plan.widths],
+            tiles.operand(TILE, plan.widths[0]),
+            tiles.operand(TILE, plan.units),
+        ),
+    )(plan.pack(kernels), [padded(bias, plan.units) for bias in biases], inputs)
+    return untiled(outputs, rows.shape[:-1], plan.sizes[-1])
