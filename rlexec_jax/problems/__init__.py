@@ -1,0 +1,1 @@
+"""Parameters, targets, and the worlds that measure a design."""
