@@ -29,6 +29,8 @@ _CUTOFF = ((GAMMA**2 / 4 + _HEADROOM) ** 0.5 - GAMMA / 2) ** 2 - PHI
 # The overdrive that the pair gains for each volt that its tail lies below that.
 _SLOPE = 1 + 0.5 * GAMMA / (PHI + _CUTOFF) ** 0.5
 
+Pair = tuple[jax.Array, jax.Array]
+
 
 class OperatingPoint(NamedTuple):
     channels: dict[str, Channel]  # by the name of the transistor's width
@@ -42,10 +44,10 @@ def solve(circuit: Circuit) -> OperatingPoint:
     extra = 2 if precision.bits > 32 else 0
     bias = _bias_overdrive(circuit, 3 + extra)
     tail, load = _input_stage(circuit, bias, 7 + extra)
-    out = _output_voltage(circuit, bias, load, 4 + extra)
+    out, drop = _output_stage(circuit, bias, load, 4 + extra)
 
     pair, mirror, feed, body_slope = _input_channels(circuit, bias, tail, load)
-    driver, sink = _output_channels(circuit, bias, load, out)
+    driver, sink = PMOS.channel(circuit.wo, load, drop), NMOS.channel(circuit.ws, bias, out)
     diode = NMOS.channel(circuit.wb, bias, THRESHOLD + bias)
     balances = (
         (diode.current, circuit.ibias),
@@ -77,7 +79,7 @@ def _input_channels(
     return pair, mirror, NMOS.channel(circuit.wt, bias, tail), body_slope
 
 
-def _input_guess(circuit: Circuit, bias: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _input_guess(circuit: Circuit, bias: jax.Array) -> Pair:
     """The closed form for a saturated pair, with a linear body effect and no modulation."""
     ratio = circuit.wt / (2 * _SLOPE**2 * circuit.wi)
     saturated = _CUTOFF - bias * jnp.sqrt(ratio)
@@ -91,10 +93,10 @@ def _input_guess(circuit: Circuit, bias: jax.Array) -> tuple[jax.Array, jax.Arra
     return tail, jnp.minimum(limited, circuit.vdd - THRESHOLD - tail)
 
 
-def _input_stage(circuit: Circuit, bias: jax.Array, steps: int) -> tuple[jax.Array, jax.Array]:
+def _input_stage(circuit: Circuit, bias: jax.Array, steps: int) -> Pair:
     """The tail's voltage and the mirror's overdrive."""
 
-    def step(_: int, unknowns: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def step(_: int, unknowns: Pair) -> Pair:
         tail, load = unknowns
         pair, mirror, feed, body_slope = _input_channels(circuit, bias, tail, load)
         into_tail = pair.current - 0.5 * feed.current
@@ -110,13 +112,7 @@ def _input_stage(circuit: Circuit, bias: jax.Array, steps: int) -> tuple[jax.Arr
     return lax.fori_loop(0, steps, step, _input_guess(circuit, bias))
 
 
-def _output_channels(
-    circuit: Circuit, bias: jax.Array, load: jax.Array, out: jax.Array
-) -> tuple[Channel, Channel]:
-    return PMOS.channel(circuit.wo, load, circuit.vdd - out), NMOS.channel(circuit.ws, bias, out)
-
-
-def _output_guess(circuit: Circuit, bias: jax.Array, load: jax.Array) -> jax.Array:
+def _output_guess(circuit: Circuit, bias: jax.Array, load: jax.Array) -> Pair:
     """Exact if both transistors saturate; else the square law of the one pushed into triode."""
     ratio = PMOS.beta(circuit.wo) * load**2 / (NMOS.beta(circuit.ws) * bias**2)
 
@@ -125,17 +121,22 @@ def _output_guess(circuit: Circuit, bias: jax.Array, load: jax.Array) -> jax.Arr
 
     at_low, at_high = ratio_at(bias), ratio_at(circuit.vdd - load)
     low = bias * (1 - jnp.sqrt(jnp.maximum(1 - at_low, 0)))
-    high = circuit.vdd - load * (1 - jnp.sqrt(jnp.maximum(1 - 1 / at_high, 0)))
     between = (ratio * (1 + PMOS.modulation * circuit.vdd) - 1) / (
         NMOS.modulation + ratio * PMOS.modulation
     )
-    return jnp.where(at_low < 1, low, jnp.where(at_high > 1, high, between))
+    out = jnp.where(at_low < 1, low, between)
+    drop = load * (1 - jnp.sqrt(jnp.maximum(1 - 1 / at_high, 0)))
+    high = at_high > 1
+    return jnp.where(high, circuit.vdd - drop, out), jnp.where(high, drop, circuit.vdd - out)
 
 
-def _output_voltage(circuit: Circuit, bias: jax.Array, load: jax.Array, steps: int) -> jax.Array:
-    def step(_: int, out: jax.Array) -> jax.Array:
-        driver, sink = _output_channels(circuit, bias, load, out)
-        out = out + (driver.current - sink.current) / (driver.gds + sink.gds)
-        return jnp.clip(out, 0, circuit.vdd)
+def _output_stage(circuit: Circuit, bias: jax.Array, load: jax.Array, steps: int) -> Pair:
+    """The output's distance from each rail: near one, a subtraction would lose its digits."""
+
+    def step(_: int, distances: Pair) -> Pair:
+        out, drop = distances
+        driver, sink = PMOS.channel(circuit.wo, load, drop), NMOS.channel(circuit.ws, bias, out)
+        rise = jnp.clip((driver.current - sink.current) / (driver.gds + sink.gds), -out, drop)
+        return out + rise, drop - rise
 
     return lax.fori_loop(0, steps, step, _output_guess(circuit, bias, load))
