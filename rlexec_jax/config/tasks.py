@@ -18,8 +18,6 @@ from rlexec_jax.core.agent_env import EnvData
 from rlexec_jax.core.errors import BadInput, blame, spelled_as, suggestion
 from rlexec_jax.envs.gymnax_adapter import gymnax_env_data
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
-_Float = Annotated[float, Field(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]
 _Integer = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 _EpisodeLength = Annotated[int, Field(ge=1, lt=2**31)]
 _NEEDED = ("default_params", "reset", "step", "action_space", "observation_space")
@@ -109,7 +107,7 @@ def _parameter_type(name: str, default: Any, declared: Any) -> Any:
     if isinstance(default, bool | str):
         return type(default)
     if isinstance(default, float) or declared in (float, "float"):
-        return _Float
+        return float
     if isinstance(default, int):
         return _Integer
     if isinstance(default, jax.Array | np.ndarray | np.generic | tuple | list):

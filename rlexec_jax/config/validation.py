@@ -1,6 +1,7 @@
 """Validation with pydantic, and one readable message for the first fault."""
 
 import dataclasses
+import math
 import reprlib
 import typing
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from pydantic_core import PydanticCustomError
 
 from rlexec_jax.core.errors import BadInput, spelled_as, suggestion
 
+_FLOAT32_MAX = 3.4028235e38
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
 _brief.maxlist = _brief.maxtuple = 12
@@ -38,6 +40,8 @@ class Table(BaseModel):
             key = spelled_as(str(typed), cls.model_fields)
             if key in table:
                 raise _key_error(typed, value, f"{key!r} is given twice")
+            if isinstance(value, float) and _FLOAT32_MAX < abs(value) < math.inf:
+                raise _key_error(typed, value, "is too large for float32")
             if key in cls.model_fields:
                 value = _tidy(value, cls.model_fields[key].annotation)
             elif cls.model_config.get("extra") == "forbid":

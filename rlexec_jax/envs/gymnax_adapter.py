@@ -83,6 +83,9 @@ class SelfResettingGymnax(struct.PyTreeNode):
 
 
 def _reset_info(env: Any, state: Any, params: Any) -> dict[str, Any]:
+    # A wrapper passes the method on, but may keep the state that it needs inside its own.
+    while not hasattr(type(env), "reset_info") and hasattr(env, "_env"):
+        env, state = env._env, getattr(state, "env_state", state)
     return env.reset_info(state, params) if hasattr(env, "reset_info") else {}
 
 

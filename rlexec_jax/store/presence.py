@@ -1,6 +1,7 @@
 """Who is using a model. Each mark is a file lock, so it ends when its process does."""
 
 import itertools
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -59,6 +60,15 @@ def _is_held(mark: Path) -> bool:
         return True
 
 
+def _clear_marks_of_killed_runs(model: Model) -> None:
+    for mark in model.path.glob(".*.run"):
+        # A reader's young mark may be one that is about to be locked.
+        with suppress(FileNotFoundError):
+            old = time.time() - mark.stat().st_mtime > 60
+            if mark.name.startswith(".train-") or (old and not _is_held(mark)):
+                _remove_mark(mark)
+
+
 def _remove_mark(mark: Path) -> None:
     with suppress(OSError):
         mark.unlink(missing_ok=True)
@@ -88,8 +98,7 @@ def _writer_lock(model: Model) -> Iterator[None]:
             "stop it with `rlexec stop`, or choose another model name."
         ) from error
     with lock:
-        for mark in model.path.glob(".train-*.run"):
-            _remove_mark(mark)
+        _clear_marks_of_killed_runs(model)
         try:
             yield
         finally:

@@ -1,0 +1,215 @@
+"""What crosses to the host, what compiles, and what devices change."""
+
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src import array
+from support import StopsAt, assert_same_bits, config, json_lines, run, saved, small_ppo
+from toys import Probe, Scripted, Walk
+
+from rlexec_jax import PPO, RLExecutor
+from rlexec_jax.core.count import Count
+from rlexec_jax.executors import pacing, training
+from rlexec_jax.loop.packing import Packed, pack
+
+
+def walking(model="m", steps=2048, **executor):
+    return config(Walk, steps, 16, small_ppo(), model, **executor)
+
+
+@pytest.mark.parametrize("mode", ["train", "infer", "eval"])
+def test_a_chunk_costs_one_small_transfer_and_there_is_no_other(
+    mode, monkeypatch, one_update_per_chunk
+):
+    settings = config(Walk, 2048, 16, small_ppo(), params={"goal": 99})
+    settings["executor"] |= {"checkpoint_every_episodes": 10**9, "maximum_inference_steps": 20}
+    run(settings)
+    events, run_chunks = [], pacing.run_chunks
+
+    def watched(dispatch, *arguments):
+        def counted(*arguments):
+            events.append("chunk")
+            return dispatch(*arguments)
+
+        # On a CPU the transfer guard sees nothing, so every way out of an array is watched.
+        with monkeypatch.context() as patch, jax.transfer_guard_host_to_device("disallow"):
+            for name in ("__array__", "__buffer__", "__dlpack__", "_value"):
+                if hasattr(array.ArrayImpl, name):
+                    patch.setattr(array.ArrayImpl, name, spy(getattr(array.ArrayImpl, name)))
+            yield from run_chunks(counted, *arguments)
+
+    def spy(original):
+        def read(self, *arguments, **options):
+            events.append(self.nbytes)
+            return getattr(original, "fget", original)(self, *arguments, **options)
+
+        return property(read) if isinstance(original, property) else read
+
+    monkeypatch.setattr(pacing, "run_chunks", watched)
+    run(settings, mode)
+    assert len(events) >= 20
+    assert set(events[::2]) == {"chunk"}
+    assert len(events[1::2]) == len(events[::2])
+    assert all(size <= 128 for size in events[1::2])
+
+
+def test_the_next_chunk_runs_while_the_host_reads_the_last():
+    events = []
+
+    class Watched(Packed):
+        def read(self):
+            events.append("read")
+            return type("Summary", (), {"halted": False})
+
+    def dispatch(state, steps):
+        events.append("dispatch")
+        return state + steps, Watched(None, None, ())
+
+    *_, (total, _) = pacing.run_chunks(dispatch, 0, 1003, 4, 40, lambda: False)
+    assert total == 1003
+    assert events[:7] == ["dispatch", "read", "dispatch", "dispatch", "read", "dispatch", "read"]
+
+
+def test_the_length_of_chunks_changes_no_result(monkeypatch):
+    run(walking("long", 5000))
+    monkeypatch.setattr(pacing, "SECONDS_PER_CHUNK", 0.0)
+    run(walking("short", 5000), trace="trace.jsonl")
+    assert_same_bits(saved("long"), saved("short"))
+
+
+def test_many_chunks_and_other_traced_settings_compile_nothing(one_update_per_chunk, caplog):
+    def compiles(**overrides):
+        caplog.clear()
+        with jax.log_compiles():
+            run(config("CartPole-v1", 2048, 16, small_ppo(hidden=[7])), overrides=overrides)
+        return [r.getMessage().split()[1] for r in caplog.records if "Compiling" in r.getMessage()]
+
+    assert compiles().count("jit(placed_chunk)") == 1
+    changes = {"seed": 5, "agent.learning_rate": 1, "agent.gamma": 0.5, "env.params.gravity": 3}
+    assert compiles(**changes, **{"executor.maximum_training_steps": 999}) == []
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar"])
+def test_the_training_chunk_lowers_for_accelerators(platform, task, monkeypatch):
+    lowered, chunk = [], training.chunk
+
+    class Elsewhere:
+        def lower(self, *arguments):
+            lowered.append(chunk.trace(*arguments).lower(lowering_platforms=(platform,)).as_text())
+            raise SystemExit
+
+    monkeypatch.setattr(training, "chunk", Elsewhere())
+    with pytest.raises(SystemExit):
+        run(config(task, 4096, 64))
+    assert "stablehlo.while" in lowered[0]
+    assert not any(word in lowered[0] for word in ("callback", "infeed", "outfeed", ".sort"))
+
+
+class PlainDescent(PPO):
+    """Adam and clipping would hide a gradient that is scaled by the number of devices."""
+
+    @property
+    def _direction(self):
+        import optax
+
+        return optax.identity()
+
+
+def test_four_devices_learn_what_one_does_and_stay_equal(monkeypatch):
+    states, save = [], training.Training._save
+
+    def keep(self, state, progress):
+        states.append(state)
+        save(self, state, progress)
+
+    monkeypatch.setattr(training.Training, "_save", keep)
+    agent = small_ppo(kind=PlainDescent, learning_rate=0.1)
+    for devices in (1, 4):
+        run(config("Pendulum-v1", 256, 16, agent, f"on{devices}", devices=devices))
+    one, four = saved("on1"), saved("on4")
+    for name in one:
+        np.testing.assert_allclose(four[name], one[name], rtol=1e-3, atol=1e-5, err_msg=name)
+    for leaf in jax.tree.leaves(states[-1].agent.weights):
+        assert len(leaf.addressable_shards) == 4
+        assert len({np.asarray(shard.data).tobytes() for shard in leaf.addressable_shards}) == 1
+
+
+def test_a_run_goes_on_with_another_number_of_devices(one_update_per_chunk):
+    whole = run(walking("whole", 512, devices=1))
+    StopsAt(walking(steps=512, devices=4), 128).run()
+    StopsAt(walking(steps=512, devices=1), 256).run()
+    rest = run(walking(steps=512, devices=4))
+    assert (rest.details["run"], rest.episodes) == (1, whole.episodes)
+    name = "weights/params/actor/kernel_0"
+    np.testing.assert_allclose(saved()[name], saved("whole")[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("start", [2**24 - 4, 2**31 - 8, 2**32 - 8, 2**40])
+def test_counters_and_schedules_are_right_beyond_32_bits(start, monkeypatch, one_update_per_chunk):
+    """The run is put `start` steps of the batch ahead, just before it is saved."""
+    start -= start % 8
+    save = training.Training._save
+
+    def save_ahead(self, state, progress):
+        totals = type(state.totals)(*[Count.of(start)] * 3)
+        ahead = type(progress)(steps=4 * start, episodes=start)
+        save(self, state._replace(totals=totals), ahead)
+
+    settings = config(Probe, 8 * start, agent=small_ppo(learning_rate_schedule="linear"))
+    with monkeypatch.context() as patch:
+        patch.setattr(training.Training, "_save", save_ahead)
+        StopsAt(settings, 32).run()
+    result = StopsAt(settings, 4 * (start + 16)).run()
+    assert (result.steps, result.episodes) == (4 * (start + 16), start + 64)
+    assert json_lines("models/m/metrics.jsonl")[-1]["learning_rate"] == pytest.approx(5e-4, 1e-4)
+
+
+class Tenths(Probe):
+    def pay(self, state, action):
+        return jnp.where(state.time == 1, 2.0**24, 0.125)
+
+
+class Idle(Scripted):
+    def compute_action(self, weights, observation, info, key, greedy):
+        return 0, None
+
+
+def test_a_return_beyond_2_to_the_24_loses_no_small_rewards():
+    settings = config(Tenths, agent={"kind": Idle}, params={"max_steps_in_episode": 801})
+    settings["eval"] = {"num_envs": 1, "episodes": 1}
+    assert run(settings, "eval").mean_return == 2**24 + 100
+
+
+def test_a_packed_summary_reads_back_exactly():
+    tree = {"a": np.uint32(2**32 - 1), "b": np.float32([np.nan, -0.1]), "c": (True, np.int32(-7))}
+    np.testing.assert_equal(jax.jit(pack)(tree).read(), tree)
+
+
+def test_a_blocked_display_holds_up_no_chunk_and_shows_the_compile(monkeypatch):
+    phases, compiling_shown, trained = [], threading.Event(), threading.Event()
+
+    class Blocked:
+        def show(self, progress):
+            phases.append(progress.phase)
+            if progress.phase == "compiling":
+                compiling_shown.set()
+                assert trained.wait(300)
+
+        def close(self):
+            pass
+
+    class Watched(RLExecutor):
+        def update_display(self, **figures):
+            super().update_display(**figures)
+            if figures.get("phase") == "compiling":
+                assert compiling_shown.wait(300)
+            if self.result:
+                trained.set()
+
+    assert Watched(walking(), display=Blocked()).run().finish == "limit"
+    assert "training" not in phases
+    assert phases[-1] == "limit"
