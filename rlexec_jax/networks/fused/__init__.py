@@ -28,6 +28,9 @@ def perceptron(layers: Sequence[Pair], rows: jax.Array, activation: str) -> jax.
         raise ValueError(f"The fused kernel cannot run this network: {reason}")
     if rows.shape[-1:] != sizes[:1]:
         raise ValueError(f"Rows of shape {rows.shape} do not fit {sizes[0]} inputs")
+    # The kernel's results would pass for replicated, and JAX would not sum their gradients.
+    if any(jax.typeof(part).manual_axis_type.varying for part in (rows, *kernels, *biases)):
+        raise ValueError("Under shard_map, the fused kernel needs check_vma=False")
 
     # Pallas is slow to import, and its interface differs between versions of JAX.
     from rlexec_jax.networks.fused.transforms import network

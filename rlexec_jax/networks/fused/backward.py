@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,13 +61,12 @@ def backward(
     outputs, structure = jax.tree.flatten(_outputs(plan, wanted, count, blocks))
 
     def fused_backward(given: Given, *refs: Ref) -> None:
-        found = structure.unflatten(refs[: len(outputs)])
+        found = jax.tree.unflatten(structure, refs[: len(outputs)])
         Block(plan, blocks, columns, given, found, Shared(*refs[len(outputs) :])).run()
 
-    found = structure.unflatten(
-        tiles.launch(fused_backward, blocks, outputs, shared_memory(plan))(given)
-    )
-    sums = None if found.sums is None else found.sums.sum(axis=0)
+    written = tiles.launch(fused_backward, blocks, outputs, shared_memory(plan))(given)
+    found = jax.tree.unflatten(structure, written)
+    sums: Any = None if found.sums is None else found.sums.sum(axis=0)
     return (
         [
             plan.unpack(i, sums[:, columns[i]]) if i in columns else None

@@ -5,8 +5,8 @@ both activations. The weights lie side by side in one matrix with a row for each
 all but the last layer's are transposed: a matrix instruction needs its rows in multiples of 64,
 but its columns only in multiples of 16.
 
-A block has 227 KiB of shared memory. The largest network's backward pass takes 194: 104 for the
-weights, 68 for a tile's inputs, activations and cotangent, 16 for one delta, 6 for selectors.
+A block has 227 KiB of shared memory. The largest network's backward pass takes 196: 104 for the
+weights, 68 for a tile's inputs, activations and cotangent, 16 for one delta, and 8 for the rest.
 """
 
 import math

@@ -54,8 +54,9 @@ def operand(rows: int, columns: int) -> Any:
 
     Both sides must have the same swizzle, and a matrix one strip wide allows only this one.
     """
-    transforms = (plgpu.TilingTransform((8, STRIP)), plgpu.SwizzleTransform(2 * STRIP))
-    return plgpu.SMEM((rows, columns), jnp.float16, transforms=transforms)
+    tiling = plgpu.TilingTransform((8, STRIP))  # type: ignore[abstract]
+    swizzle = plgpu.SwizzleTransform(2 * STRIP)  # type: ignore[abstract]
+    return plgpu.SMEM((rows, columns), jnp.float16, transforms=(tiling, swizzle))
 
 
 def load(source: Ref) -> jax.Array:

@@ -47,10 +47,10 @@ def _remember(activation: str, kernels: list[Any], biases: list[Any], rows: Any)
 
 
 def _pull_back(activation: str, remembered: Any, cotangent: Any) -> Any:
-    wanted, operands = remembered
+    wanted, (kernels, biases, rows) = remembered
     if isinstance(cotangent, SymbolicZero):
         return None, None, None
-    return backward(activation, wanted, *operands, cotangent)
+    return backward(activation, wanted, kernels, biases, rows, cotangent)
 
 
 network.defvjp(_remember, _pull_back, symbolic_zeros=True)
