@@ -79,6 +79,50 @@ def evaluate(
 
 
 @app.command()
+def bench(
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG]", help="By default, PPO on CartPole.")
+    ] = None,
+    overrides: Overrides = None,
+    parts: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="Any of compile, training, phases, inference, score and time_to_score. "
+            "By default the first four.",
+        ),
+    ] = None,
+    peers: Annotated[str | None, typer.Option(metavar="LIST", help="Any of rejax and sb3.")] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Samples of each measure.")] = 3,
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="Length of a timed run.")] = 5,
+    steps: Annotated[int | None, typer.Option(min=1, help="Its length in steps instead.")] = None,
+    score: Annotated[float | None, typer.Option(help="Time reaching this mean return.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.json", help="Save the result, and a plot beside it."),
+    ] = None,
+    compare: Annotated[
+        tuple[Path, Path] | None,
+        typer.Option(metavar="OLD NEW", help="Compare two results; a regression exits with 1."),
+    ] = None,
+    kernel: Annotated[
+        bool, typer.Option("--kernel", help="Check and time the fused network on this GPU.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure speed and memory, alone or beside other libraries."""
+    from rlexec_jax.cli import benching
+
+    if compare:
+        benching.compare_files(*compare, as_json)
+    elif kernel:
+        benching.check_kernel(as_json)
+    else:
+        sizes = {"repeats": repeats, "seconds": seconds, "steps": steps, "score": score}
+        benching.measure(config, overrides, parts, peers, output, as_json, **sizes)
+
+
+@app.command()
 def stop(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="The model's name.")],
     models: Models = MODELS,

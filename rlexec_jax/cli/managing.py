@@ -3,11 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from rlexec_jax.cli.output import refusals
+from rlexec_jax.cli.output import print_table, refusals
 from rlexec_jax.core.errors import BadInput, suggestion
 from rlexec_jax.display.terminal import number
 from rlexec_jax.store import presence
@@ -37,13 +33,12 @@ def show_models(root: Path, as_json: bool) -> None:
     elif not rows:
         print(f"No models in {root}.")
     else:
-        table = Table("model", "task", "runs", "last run", "steps", "return", box=None)
-        for row in rows:
-            cells = (row["model"], row.get("task", "-"), row.get("runs", "-"), row["status"])
-            figures = number(row.get("steps"), ","), number(row.get("mean_return"), ".5g")
-            table.add_row(*(Text(str(cell)) for cell in (*cells, *figures)))
-        console = Console()
-        (console if console.is_terminal else Console(width=1000)).print(table)
+        print_table(["model", "task", "runs", "last run", "steps", "return"], map(_cells, rows))
+
+
+def _cells(row: dict[str, Any]) -> list[Any]:
+    figures = number(row.get("steps"), ","), number(row.get("mean_return"), ".5g")
+    return [row["model"], row.get("task", "-"), row.get("runs", "-"), row["status"], *figures]
 
 
 def _describe(model: Model) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """What the command prints when it ends."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.display.terminal import number
@@ -34,6 +37,14 @@ def end_with(result: Result, as_json: bool) -> None:
         elif not failed:
             print(_in_words(result), flush=True)
     raise typer.Exit(result.exit_status)
+
+
+def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(*header, box=None)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=1000)).print(table)
 
 
 def _in_words(result: Result) -> str:

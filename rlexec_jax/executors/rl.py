@@ -13,11 +13,12 @@ from rlexec_jax.core.agent_env import AgentData
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.executors import acting
 from rlexec_jax.executors.base import BaseExecutor
-from rlexec_jax.executors.plan import plan_training
+from rlexec_jax.executors.context import OptimizationContext
+from rlexec_jax.executors.plan import Plan, plan_training
 from rlexec_jax.executors.result import Result
 from rlexec_jax.executors.saved import WeightsChoice
 from rlexec_jax.executors.training import Training
-from rlexec_jax.loop.pairing import pair
+from rlexec_jax.loop.pairing import Pairing, pair
 
 
 class RLExecutor(BaseExecutor):
@@ -45,19 +46,23 @@ class RLExecutor(BaseExecutor):
 
     def run(self) -> Result:
         context = self.build_optimization_context()
-        agent_data = AgentData(self._choice.agent, self.model.name, inference=self.mode != "train")
-        pairing = pair(self._choice.agent_env_class, context.task.env_data, agent_data)
-        self.can_succeed = pairing.can_succeed
         # Seeds and checkpoints hold keys of this kind, whatever the process has as its default.
         with jax.default_prng_impl("threefry2x32"):
             if self.mode == "train":
-                plan = plan_training(
-                    context, pairing, self._choice.settings, self._weights, self._fresh
-                )
-                Training(context, plan, self._weights, self._trace).run(self._fresh)
+                Training(context, self.plan(context), self._weights, self._trace).run(self._fresh)
             else:
-                pairing = pairing.with_agent(num_envs=self.config.env.num_envs or 64)
+                pairing = self._pair(context).with_agent(num_envs=self.config.env.num_envs or 64)
+                self.can_succeed = pairing.can_succeed
                 act = acting.infer if self.mode == "infer" else acting.evaluate
                 act(context, pairing, self._weights, self._trace)
         assert self.result is not None
         return self.result
+
+    def plan(self, context: OptimizationContext) -> Plan:
+        """What training would do. Nothing is compiled or written."""
+        settings = self._choice.settings
+        return plan_training(context, self._pair(context), settings, self._weights, self._fresh)
+
+    def _pair(self, context: OptimizationContext) -> Pairing:
+        agent_data = AgentData(self._choice.agent, self.model.name, inference=self.mode != "train")
+        return pair(self._choice.agent_env_class, context.task.env_data, agent_data)

@@ -1,13 +1,14 @@
 """A training run on the host: compile, start, save on cadence, finish."""
 
 import functools
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.stages import Compiled, Lowered
+from jax.stages import Lowered
 
 from rlexec_jax.core.count import Count
 from rlexec_jax.core.errors import blame, describe
@@ -27,6 +28,7 @@ from rlexec_jax.store.metrics import MetricsLog
 from rlexec_jax.store.saver import Saver
 
 chunk = jax.jit(placed_chunk, static_argnames=("placement", "trace_rows"))
+Advance = Callable[[TrainingState, int], tuple[TrainingState, Packed]]
 
 
 class Diverged(ArithmeticError):
@@ -54,7 +56,7 @@ class Training:
         if plan.notice:
             context.notify(plan.notice)
         context.update_display(phase="compiling", limit=plan.limit * plan.num_envs)
-        program, state = self._prepare()
+        advance, state = self.prepare()
         with ExitStack() as stack:
             reporter = Reporter(context, stack, plan.num_envs, self._trace, self._steps_done)
             if fresh and (aside := context.model.move_aside()):
@@ -62,7 +64,7 @@ class Training:
             context.model.begin_run(plan.run, self._resolved_config())
             context.update_display(phase="training")
             try:
-                self._train(program, state, reporter, stack)
+                self._train(advance, state, reporter, stack)
             except Exception as error:
                 with suppress(OSError):
                     self._record(Finish.ERROR, describe(error))
@@ -77,7 +79,11 @@ class Training:
             message,
             run=plan.run,
             num_envs=plan.num_envs,
+            steps_per_update=plan.pairing.agent.steps_per_update,
             devices=len(plan.placement.devices),
+            peak_device_bytes=(plan.placement.devices[0].memory_stats() or {}).get(
+                "peak_bytes_in_use"
+            ),
         )
 
     def lower(self) -> Lowered:
@@ -98,7 +104,8 @@ class Training:
     def _updates(self, progress: Progress) -> int:
         return progress.steps // (self._plan.num_envs * self._plan.pairing.agent.steps_per_update)
 
-    def _prepare(self) -> tuple[Compiled, TrainingState]:
+    def prepare(self) -> tuple[Advance, TrainingState]:
+        """The compiled chunk, as a function of a state and a number of steps; the first state."""
         plan, seed = self._plan, seed_of(self._context, self._plan)
         (initialise, program), seconds = compile_all(
             lambda: first_state.lower(plan.pairing, seed), self.lower
@@ -106,7 +113,12 @@ class Training:
         self._context.update_display(compile_seconds=seconds)
         devices = plan.placement.devices
         require_memory(bytes_needed(program) * len(devices), devices, plan.size)
-        return program, plan.placement.put(self._with_saved(initialise(plan.pairing, seed)))
+        pairing, limit = self._fixed
+
+        def advance(state: TrainingState, steps: int) -> tuple[TrainingState, Packed]:
+            return program(pairing, state, limit, plan.placement.put(np.int32(steps)))
+
+        return advance, plan.placement.put(self._with_saved(initialise(plan.pairing, seed)))
 
     def _with_saved(self, state: TrainingState) -> TrainingState:
         plan, checkpoint = self._plan, self._plan.checkpoint
@@ -127,27 +139,22 @@ class Training:
         return state._replace(best=best) if before == now else state
 
     def _train(
-        self, program: Compiled, state: TrainingState, reporter: Reporter, stack: ExitStack
+        self, advance: Advance, state: TrainingState, reporter: Reporter, stack: ExitStack
     ) -> None:
         context, plan = self._context, self._plan
-        pairing, limit = self._fixed
-
-        def dispatch(state: TrainingState, steps: int) -> tuple[TrainingState, Packed]:
-            return program(pairing, state, limit, plan.placement.put(np.int32(steps)))
-
         metrics = MetricsLog(context.model.metrics_path, plan.run, self._progress.steps)
         stack.callback(metrics.close)
         saver = Saver(context.config.executor.checkpoint_every_episodes, self._progress.episodes)
         stack.callback(saver.close)
         if plan.resumes:
-            reporter.report(dispatch(state, 0)[1].read())
+            reporter.report(advance(state, 0)[1].read())
         first_step = self._steps_done
         diverged = False
         for reached, summary in pacing.run_chunks(
-            dispatch,
+            advance,
             state,
             plan.limit - first_step,
-            pairing.agent.steps_per_update,
+            plan.pairing.agent.steps_per_update,
             self._trace_rows or 2**30,
             context.is_stop_requested,
         ):

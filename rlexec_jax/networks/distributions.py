@@ -88,6 +88,12 @@ def draw_noise(space: Space, key: jax.Array) -> list[jax.Array]:
     ]
 
 
+def blind(space: Space, noise: list[jax.Array]) -> list[jax.Array]:
+    """The sample of a policy whose outputs are all zero."""
+    pairs = zip(space.parts(), noise, strict=True)
+    return [jnp.argmax(n) if isinstance(part, Discrete) else n for part, n in pairs]
+
+
 def to_action(space: Space, sample: list[jax.Array]) -> Any:
     """One sample in the environment's units. It may lie outside the bounds: the loop clips it."""
 
