@@ -23,4 +23,8 @@ def minibatch_rows(
     offsets = jax.random.bits(key, (epochs, devices, runs), jnp.uint32)[:, device] >> 8
     place = (offsets.astype(jnp.int32)[:, None] + jnp.arange(minibatches)[:, None]) % minibatches
     environment, time = jnp.divmod(jnp.arange(runs) * minibatches + place, steps)
-    return (time * size + environment).reshape(epochs * minibatches, runs)
+    rows = time * size + environment
+    if steps % minibatches == 0:
+        # The same rows, in an order that reads memory nearly in sequence.
+        rows = rows.reshape(epochs, minibatches, size, -1).swapaxes(2, 3)
+    return rows.reshape(epochs * minibatches, runs)

@@ -11,12 +11,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from rlexec_jax.agents import advantages, schedules
 from rlexec_jax.agents.minibatches import minibatch_rows
 from rlexec_jax.agents.return_scale import ReturnScale, discounted_returns
+from rlexec_jax.core import tiles
 from rlexec_jax.core.agent import Agent, PerEnvironment, Transition, static
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.networks import distributions, encoding
 from rlexec_jax.networks.actor_critic import ActorCritic
 from rlexec_jax.networks.distributions import Joint
-from rlexec_jax.networks.mlp import Activation
+from rlexec_jax.networks.mlp import Activation, Route
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=2**24)]
@@ -54,6 +55,11 @@ class Samples(NamedTuple):
     valid: jax.Array
 
 
+def _flatten(tree: Any) -> Any:
+    """One axis for time and environment."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
 class PPO(Agent):
     learning_rate: NonNegativeFloat = 1e-3
     gamma: Fraction = 0.99
@@ -82,9 +88,9 @@ class PPO(Agent):
 
     @property
     def network(self) -> ActorCritic:
-        return ActorCritic(
-            self.observation_space, self.action_space, self.hidden, self.activation, self.conv
-        )
+        route: Route = "fused" if self.fused else "columns" if self.platform == "cpu" else "rows"
+        spaces = self.observation_space, self.action_space
+        return ActorCritic(*spaces, self.hidden, self.activation, self.conv, route)
 
     @property
     def _direction(self) -> optax.GradientTransformation:
@@ -174,7 +180,8 @@ class PPO(Agent):
         def value_of(observation: Any) -> jax.Array:
             return self._apply(weights, observation, "value")
 
-        values = value_of(rollout.observation)
+        values = tiles.map_over_tiles(value_of, _flatten(rollout.observation), self.platform)
+        values = values.reshape(rollout.valid.shape)
         advantage = advantages.generalised_advantages(
             rollout.reward / weights.return_scale.size,
             values,
@@ -232,22 +239,28 @@ class PPO(Agent):
         rows = minibatch_rows(
             key, (steps, size), self.num_epochs, self.num_minibatches, self.num_envs // size, device
         )
-        flat = jax.tree.map(lambda x: x.reshape(steps * size, *x.shape[2:]), samples)
+        flat = _flatten(samples)
 
-        def descend(carry: tuple[jax.Array, Any], rows: jax.Array) -> tuple[Any, Losses]:
+        def descend(carry: tuple[jax.Array, Any], rows: jax.Array) -> tuple[Any, jax.Array]:
             vector, optimiser = carry
-            minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), flat)
-            gradient, losses = jax.grad(
-                lambda v: self.loss(weights._replace(params=unravel(v)), minibatch, entropy_bonus),
-                has_aux=True,
-            )(vector)
+            params = unravel(vector)
+
+            def gradient_on(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+                part = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), flat)
+                gradient, losses = jax.grad(
+                    lambda params: self.loss(weights._replace(params=params), part, entropy_bonus),
+                    has_aux=True,
+                )(params)
+                return ravel_pytree(gradient)[0], jnp.stack(losses)
+
+            gradient, losses = tiles.sum_over_tiles(gradient_on, rows, self.platform)
             direction, optimiser = self._direction.update(
                 self.sum_over_devices(gradient), optimiser
             )
             return (vector - learning_rate * direction, optimiser), losses
 
         (vector, optimiser), losses = jax.lax.scan(descend, (vector, optimiser), rows)
-        return unravel(vector), optimiser, self.sum_over_devices(jax.tree.map(jnp.mean, losses))
+        return unravel(vector), optimiser, Losses(*self.sum_over_devices(losses.mean(axis=0)))
 
     def _apply(self, weights: Weights, observation: Any, method: str) -> Any:
         encoded = encoding.encode(self.observation_space, weights.normaliser, observation)

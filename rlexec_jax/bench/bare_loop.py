@@ -56,7 +56,7 @@ def _without_learning(pairing: Pairing) -> Pairing:
 def _without_policy(pairing: Pairing) -> Pairing:
     agent = pairing.agent
     shared = {field.name: getattr(agent, field.name) for field in dataclasses.fields(Agent)}
-    random = _RandomActions(agent.steps_per_update, **shared)
+    random = _RandomActions(rollout=agent.steps_per_update, **shared)
     return _without_learning(pairing.replace(agent_data=pairing.agent_data.replace(agent=random)))
 
 

@@ -43,13 +43,16 @@ class Agent(struct.PyTreeNode):
     """A frozen set of hyperparameters, with pure methods over a state of its own.
 
     Declare hyperparameters as annotated fields; the `[agent]` table sets them. A plain field is
-    traced, so changing it compiles nothing. The executor fills in the four fields below.
+    traced, so changing it compiles nothing. The executor fills in the fields below.
     """
 
     observation_space: Space = static(kw_only=True)
     action_space: Space = static(kw_only=True)
     num_envs: int = static(1, kw_only=True)
     device_axis: str | None = static(kw_only=True)
+    platform: str = static("cpu", kw_only=True)
+    fused: bool = static(False, kw_only=True)
+    """Whether to use the fused GPU kernel for the networks that it covers."""
 
     architecture: ClassVar[tuple[str, ...]] = ()
     """The fields under which saved weights have their meaning. Loading refuses other values."""

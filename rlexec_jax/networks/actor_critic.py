@@ -8,7 +8,7 @@ import numpy as np
 from rlexec_jax.core.spaces import Discrete, Space
 from rlexec_jax.networks.distributions import Categorical, Gaussian, Joint, width
 from rlexec_jax.networks.encoding import Features
-from rlexec_jax.networks.mlp import MLP, Activation
+from rlexec_jax.networks.mlp import MLP, Activation, Route
 
 
 class ActorCritic(nn.Module):
@@ -17,14 +17,15 @@ class ActorCritic(nn.Module):
     hidden: tuple[int, ...]
     activation: Activation
     conv: tuple[tuple[int, int, int], ...]
+    route: Route
 
     def setup(self) -> None:
         parts = self.action_space.parts()
         self.actor_features = Features(self.observation_space, self.conv)
         self.critic_features = Features(self.observation_space, self.conv)
         # A small last layer starts the policy near uniform.
-        self.actor = MLP(self.hidden, sum(map(width, parts)), self.activation, output_gain=0.01)
-        self.critic = MLP(self.hidden, 1, self.activation)
+        self.actor = MLP(self.hidden, sum(map(width, parts)), self.activation, self.route, output_gain=0.01)
+        self.critic = MLP(self.hidden, 1, self.activation, self.route)
         self.log_stds = {
             i: self.param(f"log_std_{i}", nn.initializers.zeros, (width(part),), jnp.float32)
             for i, part in enumerate(parts)

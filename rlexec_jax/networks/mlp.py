@@ -8,7 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from rlexec_jax.networks import columns, fused
+
 Activation = Literal["tanh", "relu", "swish", "gelu", "elu"]
+Route = Literal["rows", "columns", "fused"]
 
 
 class Layer(NamedTuple):
@@ -16,10 +19,27 @@ class Layer(NamedTuple):
     bias: jax.Array
 
 
-def perceptron(layers: Sequence[Layer], rows: jax.Array, activation: Activation) -> jax.Array:
-    """Hidden layers with the activation, then a linear one."""
+@jax.custom_jvp
+def _tanh(x: jax.Array) -> jax.Array:
+    return jnp.tanh(x)
+
+
+# JAX's own rule keeps a second array for the backward pass.
+_tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
+
+
+def perceptron(
+    layers: Sequence[Layer], rows: jax.Array, activation: Activation, route: Route = "rows"
+) -> jax.Array:
+    """Hidden layers with the activation, then a linear one. Every route computes the same."""
+    sizes = (rows.shape[-1], *(len(layer.bias) for layer in layers))
+    function = _tanh if activation == "tanh" else getattr(nn, activation)
+    if route == "fused" and not fused.why_not(sizes, activation):
+        return fused.perceptron(layers, rows, activation)
+    if route == "columns" and rows.ndim > 1:
+        return columns.perceptron(layers, rows, function)
     for layer in layers[:-1]:
-        rows = getattr(nn, activation)(rows @ layer.kernel + layer.bias)
+        rows = function(rows @ layer.kernel + layer.bias)
     return rows @ layers[-1].kernel + layers[-1].bias
 
 
@@ -27,6 +47,7 @@ class MLP(nn.Module):
     hidden: tuple[int, ...]
     outputs: int
     activation: Activation
+    route: Route
     output_gain: float = 1.0
 
     @nn.compact
@@ -40,4 +61,4 @@ class MLP(nn.Module):
             )
             for i, gain in enumerate(gains)
         ]
-        return perceptron(layers, rows, self.activation)
+        return perceptron(layers, rows, self.activation, self.route)

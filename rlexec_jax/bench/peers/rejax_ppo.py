@@ -30,7 +30,7 @@ def _algorithm(work: Work) -> Any:
         refuse("it takes only Box observations, and Box or Discrete actions")
     adapter: Any = env_data.environment
     rate = agent["learning_rate"]
-    updates = work.steps // (work.config.env.num_envs * agent["num_steps"])  # type: ignore[operator]
+    updates = work.steps // (work.config.env.num_envs * agent["num_steps"])
     descents = updates * agent["num_epochs"] * agent["num_minibatches"]
     schedules = {
         "constant": rate,
