@@ -14,7 +14,7 @@ from rlexec_jax.agents.return_scale import ReturnScale, discounted_returns
 from rlexec_jax.core import tiles
 from rlexec_jax.core.agent import Agent, PerEnvironment, Transition, static
 from rlexec_jax.core.errors import BadInput
-from rlexec_jax.networks import distributions, encoding
+from rlexec_jax.networks import distributions, encoding, flags
 from rlexec_jax.networks.actor_critic import ActorCritic
 from rlexec_jax.networks.distributions import Joint
 from rlexec_jax.networks.mlp import Activation, Route
@@ -160,9 +160,16 @@ class PPO(Agent):
 
         rate = self.learning_rate * schedules.factor(self.learning_rate_schedule, progress)
         bonus = self.entropy_coefficient * schedules.factor(self.entropy_schedule, progress)
-        params, optimiser, losses = self._descend(
-            weights, state.optimiser, self.samples(weights, rollout), key, rate, bonus
-        )
+
+        def descend(observation: Any) -> tuple[Any, Any, Losses]:
+            samples = self.samples(weights, rollout._replace(observation=observation))
+            return self._descend(weights, state.optimiser, samples, key, rate, bonus)
+
+        if self.platform == "cpu" and not self.conv and flags.may_be_flags(self.observation_space):
+            learned = flags.use_if_sparse(descend, rollout.observation, self.sum_over_devices)
+        else:
+            learned = descend(rollout.observation)
+        params, optimiser, losses = learned
         # Only now, so that the update saw the observations as the rollout's policy did.
         normaliser = encoding.update_normaliser(
             self.observation_space,

@@ -31,7 +31,7 @@ def sum_over_tiles(function: Callable[[jax.Array], Any], rows: jax.Array, platfo
 
 
 def map_over_tiles(function: Callable[[Any], jax.Array], rows: Any, platform: str) -> jax.Array:
-    """`function(rows)`, for a function that gives one number for each row of a pytree."""
+    """`function(rows)`, for a function that gives a row for each row of a pytree."""
     size = tile_size(len(jax.tree.leaves(rows)[0]), platform)
     tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), rows)
-    return jax.lax.map(function, tiles).ravel()
+    return jax.lax.collapse(jax.lax.map(function, tiles), 0, 2)

@@ -9,14 +9,21 @@ from collections.abc import Callable, Sequence
 import jax
 from jax.lax import optimization_barrier
 
+from rlexec_jax.networks import flags
+
 Pair = tuple[jax.Array, jax.Array]
 
 
 def perceptron(
-    layers: Sequence[Pair], rows: jax.Array, activation: Callable[[jax.Array], jax.Array]
+    layers: Sequence[Pair],
+    rows: jax.Array | flags.Flags,
+    activation: Callable[[jax.Array], jax.Array],
 ) -> jax.Array:
     (kernel, bias), *later = layers
-    columns = _from_rows(kernel, rows.reshape(-1, rows.shape[-1])) + bias[:, None]
+    if isinstance(rows, flags.Flags):
+        columns = optimization_barrier((flags.product(kernel, rows) + bias).T)
+    else:
+        columns = _from_rows(kernel, rows.reshape(-1, rows.shape[-1])) + bias[:, None]
     for kernel, bias in later:
         columns = _from_columns(kernel, activation(columns)) + bias[:, None]
     return columns.T.reshape(*rows.shape[:-1], -1)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlexec_jax.core.spaces import Box, Discrete, Part, Space
+from rlexec_jax.networks.flags import Flags
 
 _CLIP = 10.0
 
@@ -86,8 +87,11 @@ def update_normaliser(
     )
 
 
-def encode(space: Space, normaliser: Normaliser, observation: Any) -> list[jax.Array]:
+def encode(space: Space, normaliser: Normaliser, observation: Any) -> list[Any]:
     """Each part as floats of order one: integers one-hot, images in [0, 1], others standardised."""
+
+    if isinstance(observation, Flags):
+        return [observation]
 
     def encode_part(part: Part, moments: Moments | None, array: jax.Array) -> jax.Array:
         if isinstance(part, Discrete):
@@ -108,7 +112,9 @@ class Features(nn.Module):
     conv: tuple[tuple[int, int, int], ...] = ()
 
     @nn.compact
-    def __call__(self, encoded: list[jax.Array]) -> jax.Array:
+    def __call__(self, encoded: list[Any]) -> Any:
+        if isinstance(encoded[0], Flags):
+            return encoded[0]
         vectors = []
         for part, array in zip(self.space.parts(), encoded, strict=True):
             rank = 1 if isinstance(part, Discrete) else len(part.shape)

@@ -36,7 +36,7 @@ def perceptron(
     function = _tanh if activation == "tanh" else getattr(nn, activation)
     if route == "fused" and not fused.why_not(sizes, activation):
         return fused.perceptron(layers, rows, activation)
-    if route == "columns" and rows.ndim > 1:
+    if route == "columns" and len(rows.shape) > 1:
         return columns.perceptron(layers, rows, function)
     for layer in layers[:-1]:
         rows = function(rows @ layer.kernel + layer.bias)

@@ -1,0 +1,122 @@
+"""Grids of flags, as MinAtar has them, kept as the places of the few that are set.
+
+A first layer then adds a few rows of its kernel, where a product would multiply mostly zeros.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from rlexec_jax.core import tiles
+from rlexec_jax.core.agent import static
+from rlexec_jax.core.spaces import Box, Space
+
+Result = TypeVar("Result")
+_GROUP = 4
+_WORD = 16
+_WIDTHS = range(128, 2**15)
+
+
+class Flags(struct.PyTreeNode):
+    places: jax.Array
+    """For each sample, where its flags are; then `width`, which stands for none."""
+    width: int = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.places.shape[:-1], self.width)
+
+
+def may_be_flags(space: Space) -> bool:
+    return (
+        isinstance(space, Box)
+        and len(space.shape) >= 2
+        and math.prod(space.shape) in _WIDTHS
+        and bool((space.low == 0).all() and (space.high == 1).all())
+    )
+
+
+def use_if_sparse(
+    function: Callable[[Any], Result], grids: jax.Array, total: Callable[[Any], Any]
+) -> Result:
+    """`function` of the grids [time, environment, ...], as `Flags` if at most an eighth is set.
+
+    `total` sums over devices, which must all take the same branch.
+    """
+    rows = grids.reshape(math.prod(grids.shape[:2]), -1)
+    width = rows.shape[1]
+    room = width // (8 * _GROUP) * _GROUP
+    words = tiles.map_over_tiles(_pack, rows, "cpu")
+    unfit = (_count(words).max() > room) | (words.max() >= 2**_WORD)
+
+    def as_flags() -> Flags:
+        places = tiles.map_over_tiles(lambda tile: _places(tile, room, width), words, "cpu")
+        return Flags(places.reshape(*grids.shape[:2], room), width)
+
+    sparse = total(unfit.astype(jnp.int32)) == 0
+    return jax.lax.cond(sparse, lambda: function(as_flags()), lambda: function(grids))
+
+
+def _pack(rows: jax.Array) -> jax.Array:
+    """Each row as words, by a product, which beats shifts. No value but 0 and 1 fits in one."""
+    bits = jnp.where((rows == 0) | (rows == 1), rows.astype(jnp.float32), 2.0**_WORD)
+    bits = jnp.pad(bits, ((0, 0), (0, -rows.shape[1] % _WORD))).reshape(-1, _WORD)
+    words = bits @ np.float32(2) ** np.arange(_WORD, dtype=np.float32)
+    return jnp.minimum(words, 2**_WORD).astype(jnp.int32).reshape(len(rows), -1)
+
+
+def _count(words: jax.Array) -> jax.Array:
+    return jax.lax.population_count(words).sum(axis=1)
+
+
+def _places(words: jax.Array, room: int, width: int) -> jax.Array:
+    """Takes out each row's highest flag until none is left."""
+    first = _WORD * jnp.arange(words.shape[1], dtype=jnp.int32)[:, None]
+
+    def take(rank: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        words, places = carry
+        bit = 31 - jax.lax.clz(words)
+        place = jnp.where(words != 0, first + bit, -1).max(axis=0)
+        words = jnp.where(first + bit == place, words & ~(1 << bit), words)
+        return words, places.at[rank].set(jnp.where(place < 0, width, place).astype(jnp.int16))
+
+    none = jnp.full((room, len(words)), width, jnp.int16)
+    return jax.lax.fori_loop(0, _count(words).max(), take, (words.T, none))[1].T
+
+
+@jax.custom_vjp
+def product(kernel: jax.Array, flags: Flags) -> jax.Array:
+    """`rows @ kernel`, for the rows that the flags stand for."""
+    places, depth = _in_use(flags)
+    padded = jnp.pad(kernel, ((0, 1), (0, 0)))
+
+    def add_group(group: jax.Array, total: jax.Array) -> jax.Array:
+        chosen = (places[:, group * _GROUP + rank] for rank in range(_GROUP))
+        return total + sum(padded.at[place].get(mode="promise_in_bounds") for place in chosen)
+
+    zeros = jnp.zeros((len(places), kernel.shape[1]), kernel.dtype)
+    return jax.lax.fori_loop(0, -(-depth // _GROUP), add_group, zeros)
+
+
+def _product_backward(flags: Flags, cotangent: jax.Array) -> tuple[jax.Array, None]:
+    places, depth = _in_use(flags)
+
+    def add(rank: jax.Array, total: jax.Array) -> jax.Array:
+        return total.at[places[:, rank]].add(cotangent, mode="promise_in_bounds")
+
+    zeros = jnp.zeros((flags.width + 1, cotangent.shape[1]), cotangent.dtype)
+    return jax.lax.fori_loop(0, depth, add, zeros)[:-1], None
+
+
+def _in_use(flags: Flags) -> tuple[jax.Array, jax.Array]:
+    """The places as [sample, rank], and how many ranks are in use."""
+    places = flags.places.reshape(-1, flags.places.shape[-1])
+    return places.astype(jnp.int32), (places.min(axis=0) < flags.width).sum()
+
+
+product.defvjp(lambda kernel, flags: (product(kernel, flags), flags), _product_backward)
