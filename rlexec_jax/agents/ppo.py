@@ -14,7 +14,7 @@ from rlexec_jax.agents.return_scale import ReturnScale, discounted_returns
 from rlexec_jax.core import tiles
 from rlexec_jax.core.agent import Agent, PerEnvironment, Transition, static
 from rlexec_jax.core.errors import BadInput
-from rlexec_jax.networks import distributions, encoding, flags
+from rlexec_jax.networks import distributions, encoding, flags, fused
 from rlexec_jax.networks.actor_critic import ActorCritic
 from rlexec_jax.networks.distributions import Joint
 from rlexec_jax.networks.mlp import Activation, Route
@@ -87,8 +87,16 @@ class PPO(Agent):
         return self.num_steps
 
     @property
+    def network_path(self) -> str:
+        # The kernel takes any number of inputs, and the critic has fewer outputs than the actor.
+        sizes = (1, *self.hidden, sum(map(distributions.width, self.action_space.parts())))
+        return "fused" if self.fused and not fused.why_not(sizes, self.activation) else "xla"
+
+    @property
     def network(self) -> ActorCritic:
-        route: Route = "fused" if self.fused else "columns" if self.platform == "cpu" else "rows"
+        route: Route = "columns" if self.platform == "cpu" else "rows"
+        if self.network_path == "fused":
+            route = "fused"
         spaces = self.observation_space, self.action_space
         return ActorCritic(*spaces, self.hidden, self.activation, self.conv, route)
 

@@ -55,6 +55,8 @@ def _in_words(result: Result) -> str:
     ]
     if "success_rate" in result.details:
         figures.append(f"success rate {result.details['success_rate']:.1%}")
+    if "network" in result.details:
+        figures += [f"{result.steps_per_second:,.0f} steps/s", f"on {result.details['network']}"]
     if result.failed_evaluations:
         figures.append(f"failed evaluations {result.failed_evaluations:,}")
     return f"{result.finish}: {result.message}\n{', '.join(figures)}"

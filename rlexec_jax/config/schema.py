@@ -46,6 +46,7 @@ class RLExecutorConfig(Table):
     checkpoint_every_episodes: Limit = 100
     keep_checkpoints: Size = 3
     devices: Size | None = None
+    network: Literal["xla", "fused"] = "xla"
 
 
 class EvalConfig(Table):

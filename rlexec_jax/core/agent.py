@@ -62,6 +62,11 @@ class Agent(struct.PyTreeNode):
         """How many steps of the batch come before each call of `learn`."""
         return 1
 
+    @property
+    def network_path(self) -> str:
+        """How the networks run, for the result: "fused" or "xla"."""
+        return "xla"
+
     def init(self, key: jax.Array) -> Any:
         """The first state: any pytree of arrays."""
         return ()

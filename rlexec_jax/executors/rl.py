@@ -19,6 +19,7 @@ from rlexec_jax.executors.result import Result
 from rlexec_jax.executors.saved import WeightsChoice
 from rlexec_jax.executors.training import Training
 from rlexec_jax.loop.pairing import Pairing, pair
+from rlexec_jax.networks import fused
 
 
 class RLExecutor(BaseExecutor):
@@ -64,5 +65,11 @@ class RLExecutor(BaseExecutor):
         return plan_training(context, self._pair(context), settings, self._weights, self._fresh)
 
     def _pair(self, context: OptimizationContext) -> Pairing:
-        agent_data = AgentData(self._choice.agent, self.model.name, inference=self.mode != "train")
+        device = jax.local_devices()[0]
+        wanted = self.config.executor.network == "fused"
+        if wanted and (problem := fused.device_problem(device)):
+            context.notify(f"The networks run on XLA, not on the fused kernel: {problem}.")
+            wanted = False
+        agent = self._choice.agent.replace(platform=device.platform, fused=wanted)
+        agent_data = AgentData(agent, self.model.name, inference=self.mode != "train")
         return pair(self._choice.agent_env_class, context.task.env_data, agent_data)

@@ -9,8 +9,6 @@ from jax.experimental.compilation_cache import compilation_cache
 
 CACHE_BYTES = 2**30
 _CPU_FLAGS = {
-    # Each device is one thread; XLA's own threads would compete with them for the cores.
-    "xla_cpu_multi_thread_eigen": "false",
     # By default XLA aborts the process if one device lags by 40 s, as it does after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": "31536000",
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": "31536000",

@@ -81,6 +81,7 @@ class Training:
             num_envs=plan.num_envs,
             steps_per_update=plan.pairing.agent.steps_per_update,
             devices=len(plan.placement.devices),
+            network=plan.pairing.agent.network_path,
             peak_device_bytes=(plan.placement.devices[0].memory_stats() or {}).get(
                 "peak_bytes_in_use"
             ),

@@ -219,8 +219,10 @@ def _refill(pairing: Pairing, batch: Batch, spare: Spare, ended: jax.Array) -> S
     def lacking(spare: Spare) -> jax.Array:
         return (ended & (spare.for_episode != wanted)).any()
 
-    def redraw(_: Spare) -> Spare:
-        return _draw_starts(pairing, batch.start_key, wanted)
+    def redraw(spare: Spare) -> Spare:
+        # Tied to the carry, or XLA would move the draw out of the loop and always make it.
+        episode = jnp.where(spare.for_episode == wanted, spare.for_episode, wanted)
+        return _draw_starts(pairing, batch.start_key, episode)
 
     def when_lacking(spare: Spare) -> Spare:
         # It runs at most once. Unlike `cond`, it copies nothing when it does not run.

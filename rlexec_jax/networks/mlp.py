@@ -32,9 +32,8 @@ def perceptron(
     layers: Sequence[Layer], rows: jax.Array, activation: Activation, route: Route = "rows"
 ) -> jax.Array:
     """Hidden layers with the activation, then a linear one. Every route computes the same."""
-    sizes = (rows.shape[-1], *(len(layer.bias) for layer in layers))
     function = _tanh if activation == "tanh" else getattr(nn, activation)
-    if route == "fused" and not fused.why_not(sizes, activation):
+    if route == "fused":
         return fused.perceptron(layers, rows, activation)
     if route == "columns" and len(rows.shape) > 1:
         return columns.perceptron(layers, rows, function)
