@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlexec_jax.agents.ppo import PPO as PPO
+    from rlexec_jax.config.design_tasks import design_environment as design_environment
     from rlexec_jax.config.schema import RLExecutorConfig as RLExecutorConfig
     from rlexec_jax.core.agent import Agent as Agent
     from rlexec_jax.core.agent import PerEnvironment as PerEnvironment
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rlexec_jax.core.progress import Progress as Progress
     from rlexec_jax.executors.base import BaseExecutor as BaseExecutor
     from rlexec_jax.executors.context import OptimizationContext as OptimizationContext
+    from rlexec_jax.executors.kinds import make_executor as make_executor
     from rlexec_jax.executors.result import Finish as Finish
     from rlexec_jax.executors.result import Result as Result
     from rlexec_jax.executors.rl import RLExecutor as RLExecutor
@@ -39,6 +41,8 @@ _HOMES = {
     "RLExecutorConfig": "config.schema",
     "Result": "executors.result",
     "Transition": "core.agent",
+    "design_environment": "config.design_tasks",
+    "make_executor": "executors.kinds",
     "static": "core.agent",
     "use_all_cores": "executors.runtime",
 }

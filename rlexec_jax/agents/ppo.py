@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -81,6 +81,17 @@ class PPO(Agent):
     normalize_rewards: bool = static(True)
 
     architecture = ("hidden", "activation", "conv", "normalize_observations")
+    defaults_for_problems: ClassVar[dict[str, Any]] = {
+        "learning_rate": 3e-3,
+        "learning_rate_schedule": "linear",
+        "gamma": 0.9,
+        "gae_lambda": 0.8,
+        "entropy_coefficient": 0.0,
+        "initial_std": 0.5,
+        "num_steps": 32,
+        "num_minibatches": 4,
+        "normalize_observations": False,
+    }
 
     @property
     def steps_per_update(self) -> int:

@@ -27,6 +27,9 @@ Weights = Annotated[
     str | None,
     typer.Option(metavar="WHICH", help="Which weights: latest (default), best, or a run's number."),
 ]
+TargetsFile = Annotated[
+    Path | None, typer.Option(metavar="FILE.csv", help="A problem's sets of targets, one in a row.")
+]
 MODELS = Path("models")
 
 
@@ -56,11 +59,16 @@ def infer(
     as_json: AsJson = False,
     trace: TraceFile = None,
     weights: Weights = None,
+    targets: TargetsFile = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Where the table of designs goes.")
+    ] = None,
 ) -> None:
-    """Run a trained model until all targets are satisfied."""
+    """Run a trained model, or a search, until all targets are satisfied."""
     from rlexec_jax.cli.running import run
 
-    run("infer", config, overrides, models, as_json, trace=trace, weights=weights)
+    files = {"trace": trace, "targets": targets, "output": output}
+    run("infer", config, overrides, models, as_json, weights=weights, **files)
 
 
 @app.command("eval")
@@ -71,11 +79,12 @@ def evaluate(
     as_json: AsJson = False,
     trace: TraceFile = None,
     weights: Weights = None,
+    targets: TargetsFile = None,
 ) -> None:
     """Measure a trained model's mean return and success rate."""
     from rlexec_jax.cli.running import run
 
-    run("eval", config, overrides, models, as_json, trace=trace, weights=weights)
+    run("eval", config, overrides, models, as_json, trace=trace, weights=weights, targets=targets)
 
 
 @app.command()

@@ -50,10 +50,11 @@ def _describe(model: Model) -> dict[str, Any]:
     if not history:
         return {"model": model.name, "status": "empty"}
     last = history[-1]
+    env = last["config"]["env"]
     figures = last if last["finish"] else last_metrics(model.metrics_path, last["run"])
     return {
         "model": model.name,
-        "task": last["config"]["env"]["id"],
+        "task": env["problem"]["world"] if "problem" in env else env["id"],
         "runs": len(history),
         "status": last["finish"] or ("running" if presence.is_training(model) else "killed"),
         "started": last["started"],

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import typer
 from rich.console import Console
@@ -35,7 +36,9 @@ def end_with(result: Result, as_json: bool) -> None:
         if as_json:
             print(strict_json(result.as_dict()), flush=True)
         elif not failed:
-            print(_in_words(result), flush=True)
+            print(_in_words(result))
+            _print_designs(result.details)
+            sys.stdout.flush()
     raise typer.Exit(result.exit_status)
 
 
@@ -47,14 +50,41 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None
     (console if console.is_terminal else Console(width=1000)).print(table)
 
 
+def _print_designs(details: dict[str, Any]) -> None:
+    if details.get("design") and len(details.get("results", ())) <= 1:
+        print()
+        print_table(["parameter", "value"], details["design"].items())
+        print()
+        rows = [[name, *_standing(**target)] for name, target in details["targets"].items()]
+        print_table(["target", "wanted", "measured", "margin", "holds"], rows)
+        if "share_holding" in details:
+            print(f"\nThe targets hold under {details['share_holding']:.1%} of random draws.")
+    if "results_file" in details:
+        print(f"The results are in {details['results_file']}.")
+
+
+def _standing(measured: Any, margin: Any, holds: Any, **wanted: Any) -> list[str]:
+    stated = ", ".join(f"{key} {_short(value)}" for key, value in wanted.items())
+    return [stated, _short(measured), _short(margin), _short(holds)]
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_short, value))}]"
+    return ("yes" if value else "NO") if isinstance(value, bool) else f"{value:.6g}"
+
+
 def _in_words(result: Result) -> str:
     figures = [
         f"steps {result.steps:,}",
-        f"episodes {result.episodes:,}",
-        f"mean return {number(result.mean_return, '.5g')}",
     ]
+    if result.episodes:
+        figures.append(f"episodes {result.episodes:,}")
+        figures.append(f"mean return {number(result.mean_return, '.5g')}")
     if "success_rate" in result.details:
         figures.append(f"success rate {result.details['success_rate']:.1%}")
+    if "evaluations" in result.details:
+        figures.append(f"evaluations {result.details['evaluations']:,}")
     if "network" in result.details:
         figures += [f"{result.steps_per_second:,.0f} steps/s", f"on {result.details['network']}"]
     if result.failed_evaluations:

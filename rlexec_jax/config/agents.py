@@ -38,7 +38,11 @@ def choose_agent(config: Config, override: type | None = None) -> AgentChoice:
             raise BadInput(f"{shown}: should be a subclass of rlexec_jax.Agent or RLAgentEnv")
     with blame(f"{agent_class.__name__} cannot be built from the [agent] table"):
         table = table_of(agent_class, skip=_SET_BY_THE_EXECUTOR)
-        values = dict(validate(table, config.agent.model_extra, "agent"))
+        given = validate(table, config.agent.model_extra, "agent")
+        values = dict(given)
+        if config.problem:
+            defaults = agent_class.defaults_for_problems.items()
+            values |= {key: value for key, value in defaults if key not in given.model_fields_set}
         agent = agent_class(**values)
     cls = agent_class if agent_env_class is RLAgentEnv else agent_env_class
     kind = next((name for name, known in _BUILT_IN.items() if known is cls), stable_name(cls))

@@ -11,9 +11,10 @@ from pydantic import BaseModel
 from rlexec_jax.config.schema import Config
 from rlexec_jax.config.validation import setting, validate
 from rlexec_jax.core.errors import BadInput, spelled_as
+from rlexec_jax.store.files import read_text
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
-MOST_BYTES = 16 * 2**20
+_MOST_MEBIBYTES = 16
 
 
 def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -50,15 +51,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_BYTES + 1)
-        if len(text) > MOST_BYTES:
-            raise BadInput(f"{path}: a configuration may be at most 16 MiB")
-        return tomllib.loads(text)
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text, as TOML must be: save it as UTF-8") from error
+        return tomllib.loads(read_text(path, _MOST_MEBIBYTES))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(f"{path} is not valid TOML: {error}") from error
 
@@ -67,6 +60,8 @@ def _tables(value: Any) -> Any:
     """A copy in plain dicts. Other values stay the same objects: they key compiled programs."""
     if isinstance(value, BaseModel):
         value = {key: item for key, item in value if key in value.model_fields_set}
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return [_tables(item) for item in value]
     if isinstance(value, Mapping):
         return {key: _tables(item) for key, item in value.items()}
     return value

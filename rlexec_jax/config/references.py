@@ -23,7 +23,7 @@ def resolve(key: str, name: Any, folder: Path, built_in: dict[str, Any]) -> Any:
         if known not in built_in:
             raise BadInput(
                 f"{subject}: unknown name. {suggestion(name, built_in)} "
-                'Name your own class as "file.py:Class".'
+                'Name your own as "file.py:Name".'
             )
         return built_in[known]
     with blame(f"{subject}: {source} cannot be loaded"):
@@ -38,10 +38,11 @@ def resolve(key: str, name: Any, folder: Path, built_in: dict[str, Any]) -> Any:
     return getattr(module, attribute)
 
 
-def stable_name(cls: type) -> str:
-    """A name for a user's class that survives moving the project, however it was loaded."""
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return f"{Path(file).name}:{cls.__name__}" if file else cls.__name__
+def stable_name(named: Any) -> str:
+    """A name for a user's class or function that survives moving the project, however it was loaded."""
+    named = named if hasattr(named, "__name__") else type(named)
+    file = getattr(sys.modules.get(named.__module__), "__file__", None)
+    return f"{Path(file).name}:{named.__name__}" if file else named.__name__
 
 
 @functools.cache

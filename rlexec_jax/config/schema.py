@@ -1,11 +1,19 @@
 """The keys of a configuration. An agent's keys and an environment's parameters are their own."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PrivateAttr,
+    model_validator,
+)
 
-from rlexec_jax.config.validation import Table
+from rlexec_jax.config.problem_schema import ProblemConfig
+from rlexec_jax.config.validation import Table, key_error
 from rlexec_jax.core.errors import suggestion
 from rlexec_jax.store.model import name_problem
 
@@ -19,13 +27,27 @@ def _model_name(name: str) -> str:
     return name
 
 
+class RewardConfig(Table):
+    miss: NonNegativeFloat = 1.0
+    success: NonNegativeFloat = 5.0
+    failure: NonNegativeFloat = 1.0
+
+
 class EnvConfig(Table):
-    id: Any
+    id: Any = None
     """A gymnax task or `"file.py:Class"`; from Python also a class or an instance."""
     params: dict[str, Any] = Field(default_factory=dict)
     options: dict[str, Any] = Field(default_factory=dict)
     num_envs: Size | None = None
     termination: Literal["success", "failure"] | None = None
+    actions: Literal["clipped_additive", "additive", "direct"] = "clipped_additive"
+    n_action_intervals: Annotated[float, Field(ge=1)] = 10
+    episode_maximum_steps: Size | None = None
+    reward: RewardConfig = RewardConfig()
+
+
+_FOR_TASKS = {"id", "params", "options", "termination"}
+_FOR_PROBLEMS = {"actions", "n_action_intervals", "episode_maximum_steps", "reward"}
 
 
 class AgentConfig(Table):
@@ -47,6 +69,8 @@ class RLExecutorConfig(Table):
     keep_checkpoints: Size = 3
     devices: Size | None = None
     network: Literal["xla", "fused"] = "xla"
+    population: Annotated[int, Field(ge=4, le=2**16)] | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
 
 
 class EvalConfig(Table):
@@ -58,12 +82,24 @@ class EvalConfig(Table):
 class Config(Table):
     model: Annotated[str, AfterValidator(_model_name)]
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    env: EnvConfig
+    problem: ProblemConfig | None = None
+    env: EnvConfig = EnvConfig()
     agent: AgentConfig = AgentConfig()
     executor: RLExecutorConfig = RLExecutorConfig()
     eval: EvalConfig = EvalConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _is_a_task_or_a_problem(self) -> Self:
+        if self.problem is None and self.env.id is None:
+            raise key_error("env.id", None, "is required, unless there is a [problem]")
+        for key in sorted(
+            self.env.model_fields_set & (_FOR_TASKS if self.problem else _FOR_PROBLEMS)
+        ):
+            problem = f"{'does not apply' if self.problem else 'applies only'} to a [problem]"
+            raise key_error(f"env.{key}", getattr(self.env, key), problem)
+        return self
 
     @property
     def folder(self) -> Path:

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import inspect
 import json
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Annotated, Any, NamedTuple
 
 import gymnax
@@ -17,6 +19,7 @@ from rlexec_jax.config.validation import Table, setting, validate
 from rlexec_jax.core.agent_env import EnvData
 from rlexec_jax.core.errors import BadInput, blame, spelled_as, suggestion
 from rlexec_jax.envs.gymnax_adapter import gymnax_env_data
+from rlexec_jax.problems.problem import Problem
 
 _Integer = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 _EpisodeLength = Annotated[int, Field(ge=1, lt=2**31)]
@@ -27,6 +30,9 @@ class Task(NamedTuple):
     env_data: EnvData
     settings: dict[str, Any]
     """The `[env]` table with every default filled in, but for the batch size."""
+    problem: Problem | None = None
+    fit: Mapping[str, Any] = MappingProxyType({})
+    """What else weights are made for."""
 
 
 def build_task(config: Config) -> Task:

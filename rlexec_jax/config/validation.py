@@ -15,7 +15,7 @@ from rlexec_jax.core.errors import BadInput, spelled_as, suggestion
 _FLOAT32_MAX = 3.4028235e38
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
-_brief.maxlist = _brief.maxtuple = 12
+_brief.maxlist = _brief.maxtuple = _brief.maxdict = 12
 
 
 class Table(BaseModel):
@@ -39,13 +39,13 @@ class Table(BaseModel):
         for typed, value in data.items():
             key = spelled_as(str(typed), cls.model_fields)
             if key in table:
-                raise _key_error(typed, value, f"{key!r} is given twice")
+                raise key_error(typed, value, f"{key!r} is given twice")
             if isinstance(value, float) and _FLOAT32_MAX < abs(value) < math.inf:
-                raise _key_error(typed, value, "is too large for float32")
+                raise key_error(typed, value, "is too large for float32")
             if key in cls.model_fields:
                 value = _tidy(value, cls.model_fields[key].annotation)
             elif cls.model_config.get("extra") == "forbid":
-                raise _key_error(typed, value, f"unknown key. {cls._advice(key)}")
+                raise key_error(typed, value, f"unknown key. {cls._advice(key)}")
             table[key] = value
         return table
 
@@ -57,7 +57,7 @@ class Table(BaseModel):
 AnyTable = TypeVar("AnyTable", bound=Table)
 
 
-def _key_error(key: str, value: Any, problem: str) -> PydanticCustomError:
+def key_error(key: str, value: Any, problem: str) -> PydanticCustomError:
     return PydanticCustomError("key", "{problem}", {"key": key, "value": value, "problem": problem})
 
 
@@ -66,12 +66,17 @@ def _tidy(value: Any, annotation: Any) -> Any:
         return value
     if isinstance(value, list):
         items = (_tidy(item, None) for item in value)
-        return list(items) if typing.get_origin(annotation) is list else tuple(items)
+        return list(items) if _takes_a_list(annotation) else tuple(items)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         return int(value)
     if isinstance(value, str):
         return spelled_as(value, _choices(annotation))
     return value
+
+
+def _takes_a_list(annotation: Any) -> bool:
+    is_list = typing.get_origin(annotation) is list
+    return is_list or any(map(_takes_a_list, typing.get_args(annotation)))
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -98,7 +103,8 @@ def validate(table: type[AnyTable], data: Any, *place: str) -> AnyTable:
             raise BadInput(f"{key} is required") from None
         problem = _PLAIN_WORDS.get(fault["type"], fault["msg"])
         problem = problem.removeprefix("Value error, ").replace("Input should", "should")
-        raise BadInput(f"{setting(key or 'configuration', value)}: {problem}") from None
+        subject = f"{key} " if value is None else f"{setting(key or 'configuration', value)}: "
+        raise BadInput(subject + problem) from None
 
 
 _PLAIN_WORDS = {

@@ -56,6 +56,8 @@ class Agent(struct.PyTreeNode):
 
     architecture: ClassVar[tuple[str, ...]] = ()
     """The fields under which saved weights have their meaning. Loading refuses other values."""
+    defaults_for_problems: ClassVar[dict[str, Any]] = {}
+    """Defaults that replace the fields' own on a design problem."""
 
     @property
     def steps_per_update(self) -> int:

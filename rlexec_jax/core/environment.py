@@ -4,6 +4,9 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
+FAILURES = "failed_evaluations"
+"""The key in a step's info under which an environment may count failures of its own."""
+
 
 class Start(NamedTuple):
     """What `reset` returns."""
@@ -30,6 +33,13 @@ class Environment(Protocol):
     @property
     def restarts_itself(self) -> bool:
         """Whether `restart` returns anything but the start that it is given."""
+
+    @property
+    def costly_reset(self) -> bool:
+        """Whether a reset costs as much as a step of a simulator, so that none may be wasted."""
+
+    def for_episode(self, task: Any, episode: jax.Array) -> "Environment":
+        """The environment that starts this episode of a copy that has a task of its own."""
 
     def reset(self, key: jax.Array) -> Start: ...
 

@@ -17,6 +17,9 @@ class Progress:
     failed_evaluations: int = 0
     steps_per_second: float = 0.0
     compile_seconds: float = 0.0
+    sets: int = 1
+    """Of targets."""
+    solved: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
 
     @property

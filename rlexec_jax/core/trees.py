@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rlexec_jax.core.errors import BadInput
 
@@ -38,6 +39,24 @@ def zeros_like(tree: Tree) -> Tree:
 def strongly_typed(tree: Tree) -> Tree:
     """Python scalars and weak types as plain arrays, so that a loop's carry keeps one type."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_host(tree: Tree) -> Tree:
+    """NumPy arrays, with each random key as its raw data."""
+    return jax.device_get(jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, tree))
+
+
+def from_host(tree: Tree, like: Any) -> Tree:
+    """The inverse of `to_host`."""
+
+    def restore(array: Any, like: Any) -> Any:
+        return jax.random.wrap_key_data(array) if _is_key(like) else np.asarray(array, like.dtype)
+
+    return jax.tree.map(restore, tree, like)
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:

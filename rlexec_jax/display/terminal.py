@@ -38,6 +38,8 @@ def figures(progress: Progress) -> dict[str, str]:
         "satisfaction": number(progress.satisfaction_quality, ".3f"),
         "step quality": number(progress.step_quality, "+.4f"),
     }
+    if progress.sets > 1:
+        shown["solved"] = f"{progress.solved:,}/{progress.sets:,}"
     if progress.failed_evaluations:
         shown["failed"] = f"{progress.failed_evaluations:,}"
     return shown

@@ -18,11 +18,18 @@ from rlexec_jax.core.errors import BadInput, blame
 _GOAL_TASKS = {"Acrobot", "MountainCar", "ContinuousMountainCar", "FourRooms"}
 
 
-class RawGymnax(struct.PyTreeNode):
-    """Steps through `step_env`, because gymnax's `step` computes a reset every time."""
-
+class _Gymnax(struct.PyTreeNode):
     params: Any
     env: Any = static()
+    costly_reset = False
+
+    def for_episode(self, task: Any, episode: jax.Array) -> Any:
+        return self
+
+
+class RawGymnax(_Gymnax):
+    """Steps through `step_env`, because gymnax's `step` computes a reset every time."""
+
     restarts_itself = False
 
     def reset(self, key: jax.Array) -> Start:
@@ -50,11 +57,9 @@ class _Stepped(NamedTuple):
     restarted: jax.Array
 
 
-class SelfResettingGymnax(struct.PyTreeNode):
+class SelfResettingGymnax(_Gymnax):
     """Steps through the public `step`, for wrappers and classes that put their own logic there."""
 
-    params: Any
-    env: Any = static()
     restarts_itself = True
 
     def reset(self, key: jax.Array) -> Start:

@@ -1,12 +1,14 @@
 """Inference and `eval` on the host. Neither changes the model."""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.stages import Compiled, Traced
 
 from rlexec_jax.core.errors import BadInput, blame
 from rlexec_jax.executors import pacing
@@ -19,15 +21,16 @@ from rlexec_jax.executors.compiling import (
 )
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.reporting import Reporter, trace_rows
-from rlexec_jax.executors.result import Finish
+from rlexec_jax.executors.result import SATISFIED_MESSAGE, STOPPED_MESSAGE, Finish
 from rlexec_jax.executors.saved import WeightsChoice, require_fit
 from rlexec_jax.loop import acting
+from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.pairing import Pairing
 from rlexec_jax.loop.summary import Summary
 
 first_state = jax.jit(acting.first_state, static_argnames="size")
 chunk = jax.jit(acting.chunk, static_argnames="trace_rows")
-_STOPPED = "stopped on request"
+Advance = Callable[[acting.ActingState, int], tuple[acting.ActingState, Packed]]
 
 
 def infer(
@@ -38,14 +41,14 @@ def infer(
     weights = load_weights(context, pairing, choice)
     outcome = _act(context, pairing, weights, trace, "executor.attempts", limits.attempts, limit)
     if outcome is None:
-        context.finish_optimization(Finish.STOPPED, _STOPPED)
+        context.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
         return
     state, summary = outcome
     latch = jax.device_get(state.watcher)
     if latch.succeeded:
-        finish, message = Finish.SATISFIED, "all targets satisfied"
+        finish, message = Finish.SATISFIED, SATISFIED_MESSAGE
     elif int(summary.totals.steps) < limit:
-        finish, message = Finish.STOPPED, _STOPPED
+        finish, message = Finish.STOPPED, STOPPED_MESSAGE
     else:
         finish = Finish.LIMIT
         why = "without success" if pairing.can_succeed else "(this task has no goal to reach)"
@@ -61,21 +64,24 @@ def evaluate(
 ) -> None:
     table = context.config.eval
     weights = load_weights(context, pairing, choice)
+    size, task = table.num_envs, None
+    if context.search and context.search.from_file:
+        size, task = context.findings.sets, context.findings.wanted
     outcome = _act(
-        context, pairing, weights, trace, "eval.num_envs", table.num_envs, table.maximum_steps
+        context, pairing, weights, trace, "eval.num_envs", size, table.maximum_steps, task
     )
     summary = outcome[1] if outcome else None
     if summary is None or not summary.halted:
         # The episodes that have ended are the short ones, so their mean would mislead.
         context.update_display(mean_return=None)
         if context.is_stop_requested():
-            context.finish_optimization(Finish.STOPPED, _STOPPED)
+            context.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
         else:
             message = f"the episodes did not end within eval.maximum_steps = {table.maximum_steps}"
             context.finish_optimization(Finish.ERROR, message)
         return
     episodes = int(summary.metrics["scored_episodes"])
-    details: dict[str, Any] = {"scored_episodes": episodes}
+    details: dict[str, Any] = {"scored_episodes": episodes} | context.effort_details(size)
     if pairing.can_succeed:
         details["success_rate"] = int(summary.metrics["successes"]) / episodes
     context.finish_optimization(Finish.LIMIT, f"evaluated {episodes:,} episodes", **details)
@@ -95,7 +101,7 @@ def load_weights(context: OptimizationContext, pairing: Pairing, choice: Weights
             f"model = {context.model.name!r}: no saved weights in {context.model.root}. "
             "Train it first, with `rlexec train`."
         )
-    require_fit(checkpoint, pairing, like)
+    require_fit(context, checkpoint, pairing, like)
     if not checkpoint.label.updates:
         context.notify("These weights are untrained: training ended before its first update.")
     return jax.device_put(choice.take(checkpoint, like))
@@ -106,6 +112,25 @@ def _first_weights(pairing: Pairing, key: jax.Array) -> Any:
     return pairing.agent.weights(pairing.agent_env.init(key))
 
 
+def compile_acting(
+    start: Traced, pairing: Pairing, weights: Any, trace: Path | None, subject: str
+) -> tuple[Compiled, Advance, acting.ActingState]:
+    """The program for the first state, the chunk, and the state's shapes."""
+    devices, shapes = (jax.local_devices()[0],), start.out_info
+    require_memory(2 * size_in_bytes(shapes), devices, subject)
+    rows = trace_rows(trace, 1)
+    with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
+        initialise, program = compile_all(
+            start.lower, lambda: chunk.lower(pairing, shapes, weights, np.int32(0), trace_rows=rows)
+        )
+    require_memory(bytes_needed(program), devices, subject)
+
+    def advance(state: acting.ActingState, steps: int) -> tuple[acting.ActingState, Packed]:
+        return program(pairing, state, weights, jax.device_put(np.int32(steps)))
+
+    return initialise, advance, shapes
+
+
 def _act(
     context: OptimizationContext,
     pairing: Pairing,
@@ -114,37 +139,28 @@ def _act(
     size_key: str,
     size: int,
     limit: int,
+    task: Any = None,
 ) -> tuple[acting.ActingState, Summary] | None:
     """The last state and summary, or None if a stop came before the first step."""
     evaluating = context.mode == "eval"
     context.update_display(phase="compiling", limit=None if evaluating else limit * size)
     pairing = jax.device_put(pairing)
-    rows = trace_rows(trace, 1)
     episodes_each = np.int32(context.config.eval.episodes) if evaluating else None
-    start = (pairing, seed_words(context.config.seed, 2 if evaluating else 1), episodes_each)
-    devices, subject = (jax.local_devices()[0],), f"{size_key} = {size}"
-
-    shapes = first_state.eval_shape(*start, size=size)
-    require_memory(2 * size_in_bytes(shapes), devices, subject)
-    with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
-        (initialise, program), seconds = compile_all(
-            lambda: first_state.lower(*start, size=size),
-            lambda: chunk.lower(pairing, shapes, weights, np.int32(0), trace_rows=rows),
-        )
-    require_memory(bytes_needed(program), devices, subject)
-    context.update_display(
-        phase="evaluating" if evaluating else "inferring", compile_seconds=seconds
+    start = (pairing, seed_words(context.config.seed, 2 if evaluating else 1), episodes_each, task)
+    initialise, advance, _ = compile_acting(
+        first_state.trace(*start, size=size), pairing, weights, trace, f"{size_key} = {size}"
     )
+    context.update_display(phase="evaluating" if evaluating else "inferring")
 
     with ExitStack() as stack:
         reporter = Reporter(context, stack, size, trace)
         last: deque[tuple[acting.ActingState, Summary]] = deque(maxlen=1)
         for state, summary in pacing.run_chunks(
-            lambda state, steps: program(pairing, state, weights, jax.device_put(np.int32(steps))),
+            advance,
             initialise(*start),
             limit,
             1,
-            rows or 2**30,
+            trace_rows(trace, 1) or 2**30,
             context.is_stop_requested,
         ):
             reporter.report(summary)

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
 from rlexec_jax.config.loading import ConfigSource, load_config
 from rlexec_jax.config.schema import RLExecutorConfig
@@ -14,9 +15,11 @@ from rlexec_jax.core.errors import BadInput, describe, suggestion
 from rlexec_jax.core.progress import Progress
 from rlexec_jax.display.base import BackgroundDisplay, Display
 from rlexec_jax.display.terminal import terminal_display
-from rlexec_jax.executors.context import Mode, OptimizationContext
-from rlexec_jax.executors.result import Finish, Result
+from rlexec_jax.executors.compiling import timing_compiles
+from rlexec_jax.executors.context import Mode, OptimizationContext, SearchOver
+from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish, Result
 from rlexec_jax.executors.runtime import use_compile_cache
+from rlexec_jax.executors.search import Search
 from rlexec_jax.executors.stopping import Stop
 from rlexec_jax.store import presence
 from rlexec_jax.store.model import Model
@@ -30,6 +33,9 @@ class BaseExecutor:
     Whatever `run()` does, the caller gets a `Result`, or `BadInput` before any work.
     """
 
+    modes: ClassVar[tuple[Mode, ...]] = get_args(Mode)
+    """The kinds of run that it makes."""
+
     def __init__(
         self,
         config: ConfigSource,
@@ -38,15 +44,29 @@ class BaseExecutor:
         mode: Mode = "train",
         models: str | os.PathLike[str] = "models",
         overrides: Mapping[str, Any] | None = None,
+        targets: str | os.PathLike[str] | None = None,
+        output: str | os.PathLike[str] | None = None,
         display: Display | bool = True,
         stop: Stop | None = None,
     ) -> None:
-        """`executor_config` and `overrides` (by dotted key) replace values of `config`."""
+        """`executor_config` and `overrides` (by dotted key) replace values of `config`.
+
+        `targets` is a file with a problem's sets of targets; `output`, one for the results.
+        """
         if mode not in get_args(Mode):
             raise BadInput(f"mode = {mode!r}: unknown mode. {suggestion(mode, get_args(Mode))}")
+        if mode not in self.modes:
+            raise BadInput(f"{type(self).__name__} has no {mode}: use {' or '.join(self.modes)}")
         limits = executor_config.model_dump(exclude_unset=True) if executor_config else {}
         limits = {f"executor.{key}": value for key, value in limits.items()}
         self.config = load_config(config, limits | dict(overrides or {}))
+        if targets and (self.config.problem is None or mode == "train"):
+            raise BadInput(f"--targets {targets}: only infer and eval of a [problem] take it")
+        if output and (self.config.problem is None or mode != "infer"):
+            raise BadInput(f"--output {output}: only infer of a [problem] takes it")
+        self._files = [Path(path).expanduser() if path else None for path in (targets, output)]
+        self._context: OptimizationContext | None = None
+        self._compile_times: list[float] = []
         self.mode = mode
         self.model = Model(Path(models).expanduser().absolute(), self.config.model)
         self.progress = Progress()
@@ -70,11 +90,17 @@ class BaseExecutor:
 
     def build_optimization_context(self) -> OptimizationContext:
         # Importing gymnax is slow and starts the backend, so other errors come first.
+        from rlexec_jax.config.design_tasks import build_design_task
         from rlexec_jax.config.tasks import build_task
 
-        return OptimizationContext(
-            self.config, self.mode, self.model, build_task(self.config), self
-        )
+        if self._context is None:
+            config, search = self.config, None
+            infers = self.mode == "infer"
+            task = build_design_task(config, infers) if config.problem else build_task(config)
+            if task.problem:
+                search = Search(config, task.problem, self.model, *self._files)
+            self._context = OptimizationContext(config, self.mode, self.model, task, self, search)
+        return self._context
 
     def request_stop(self) -> None:
         """Ask the run to stop. Any thread may call this."""
@@ -86,6 +112,7 @@ class BaseExecutor:
         return self._stop.requested
 
     def update_display(self, **figures: Any) -> None:
+        figures.setdefault("compile_seconds", math.fsum(self._compile_times))
         self.progress = dataclasses.replace(self.progress, **figures)
         if self._display:
             self._display.show(self.progress)
@@ -97,13 +124,31 @@ class BaseExecutor:
     def finish_optimization(self, code: Finish | str, message: str, **details: Any) -> Result:
         """End the run. If it has ended already, the first finish stands."""
         if self.result is None:
-            finish = Finish(code)
+            finish, message, found = self._with_findings(Finish(code), message)
+            self.update_display(phase=finish.value)
             figures = {name: getattr(self.progress, name) for name in _REPORTED}
             self.result = Result(
-                finish, message, self._exit_status(finish), details=details, **figures
+                finish, message, self._exit_status(finish), details=details | found, **figures
             )
-            self.update_display(phase=finish.value)
         return self.result
+
+    def _with_findings(self, finish: Finish, message: str) -> tuple[Finish, str, dict[str, Any]]:
+        context = self._context
+        if not (context and context.search):
+            return finish, message, {}
+        looked_for_designs = self.mode == "infer" and finish is not Finish.ERROR
+        if not (looked_for_designs or context.findings.total.evaluations):
+            return finish, message, {}
+        context.show_findings()
+        rates = {
+            key: getattr(self.progress, key) for key in ("steps_per_second", "compile_seconds")
+        }
+        try:
+            conclusion = context.search.conclude(finish, message, rates)
+        except Exception as error:
+            return Finish.ERROR, message if finish is Finish.ERROR else describe(error), {}
+        self.update_display(**conclusion.figures)
+        return conclusion.finish, conclusion.message, conclusion.details
 
     def _exit_status(self, finish: Finish) -> int:
         if finish is Finish.STOPPED and self._stop.signal:
@@ -125,6 +170,7 @@ class BaseExecutor:
             self._asked_by_command = stack.enter_context(presence.attend(self.model, self.mode))
             self._open_display(stack)
             use_compile_cache()
+            stack.enter_context(timing_compiles(self._compile_times.append))
             return self._run_to_a_finish(run)
 
     def _open_display(self, stack: ExitStack) -> None:
@@ -137,6 +183,8 @@ class BaseExecutor:
     def _run_to_a_finish(self, run: Callable[[Any], Any]) -> Result:
         try:
             run(self)
+        except SearchOver:
+            return self.build_optimization_context().finish_search()
         except Exception as error:
             if self.result or (isinstance(error, BadInput) and not self.progress.steps):
                 raise
@@ -145,5 +193,5 @@ class BaseExecutor:
         if self.result:
             return self.result
         if self.is_stop_requested():
-            return self.finish_optimization(Finish.STOPPED, "stopped on request")
+            return self.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
         return self.finish_optimization(Finish.ERROR, "run() ended without finish_optimization")

@@ -1,10 +1,9 @@
 """Compiling ahead of the run: side by side, timed, and checked against the free memory."""
 
 import math
-import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +15,26 @@ from jax.stages import Compiled, Lowered
 from rlexec_jax.core.errors import BadInput
 
 
-def compile_all(*lowerings: Callable[[], Lowered]) -> tuple[list[Compiled], float]:
-    """The programs, and XLA's seconds. One compiles while the next is traced."""
-
-    def timed(lowered: Lowered) -> tuple[Compiled, float]:
-        start = time.perf_counter()
-        return lowered.compile(), time.perf_counter() - start
-
+def compile_all(*lowerings: Callable[[], Lowered]) -> list[Compiled]:
+    """One program compiles while the next is traced."""
     with ThreadPoolExecutor(thread_name_prefix="rlexec-compile") as threads:
-        jobs: list[Future[tuple[Compiled, float]]] = []
-        for lower in lowerings:
-            jobs.append(threads.submit(timed, lower()))
-        results = [job.result() for job in jobs]
-    return [program for program, _ in results], sum(seconds for _, seconds in results)
+        jobs = [threads.submit(lower().compile) for lower in lowerings]
+        return [job.result() for job in jobs]
+
+
+@contextmanager
+def timing_compiles(add: Callable[[float], None]) -> Iterator[None]:
+    """Pass on the seconds of every compile, or of reading it from the cache."""
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        if event == "/jax/core/compile/backend_compile_duration":
+            add(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def seed_words(seed: int, *stream: int) -> np.ndarray:
@@ -49,8 +55,10 @@ def bytes_needed(program: Compiled) -> int:
 
 
 def require_memory(total_bytes: int, devices: tuple[Any, ...], subject: str) -> None:
-    limit = (devices[0].memory_stats() or {}).get("bytes_limit")
-    free = limit * len(devices) if limit and devices[0].platform != "cpu" else _free_host_memory()
+    """With no devices, it is the host's memory."""
+    accelerators = [device for device in devices if device.platform != "cpu"]
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in accelerators]
+    free = sum(limits) or _free_host_memory()
     if total_bytes > free:
         raise BadInput(
             f"{subject}: the run needs at least {total_bytes / 2**30:,.1f} GiB of memory, and "

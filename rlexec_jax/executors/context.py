@@ -1,10 +1,20 @@
 """What every executor works with."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+import numpy as np
+
 from rlexec_jax.config.schema import Config
-from rlexec_jax.executors.result import Finish, Result
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.core.progress import Progress
+from rlexec_jax.executors.findings import Findings
+from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish, Result
+from rlexec_jax.executors.search import Search
+from rlexec_jax.executors.world_steps import Evaluation, WorldSteps
+from rlexec_jax.problems.exact import measure_exactly
+from rlexec_jax.problems.problem import Problem
 from rlexec_jax.store.model import Model
 
 if TYPE_CHECKING:
@@ -13,8 +23,14 @@ if TYPE_CHECKING:
 Mode = Literal["train", "infer", "eval"]
 
 
+class SearchOver(BaseException):
+    """Leaves `run()` from `step_world`. An `except Exception` around that call does not see it."""
+
+
 class Host(Protocol):
     """The executor's services, as the context passes them on."""
+
+    progress: Progress
 
     def update_display(self, **figures: Any) -> None: ...
 
@@ -34,6 +50,71 @@ class OptimizationContext:
     model: Model
     task: "Task"
     host: Host
+    search: Search | None = None
+
+    @property
+    def problem(self) -> Problem:
+        """The world, with its `parameters` and `targets`."""
+        return self.findings.problem
+
+    @property
+    def findings(self) -> Findings:
+        if self.search is None:
+            raise BadInput("this executor needs a [problem], and the configuration has env.id")
+        return self.search.findings
+
+    @property
+    def default_design(self) -> dict[str, float]:
+        parameters = self.problem.parameters
+        return dict(zip(parameters.names, parameters.default.tolist(), strict=True))
+
+    @functools.cached_property
+    def default_measurements(self) -> dict[str, Any]:
+        """Those of the default design, at the first corner."""
+        measured = measure_exactly(self.problem, self.problem.parameters.default[None], 1)
+        return {name: array[0, 0].tolist() for name, array in measured.items()}
+
+    def open_sets(self) -> np.ndarray:
+        """The numbers of the sets of targets that are neither satisfied nor out of steps."""
+        return np.flatnonzero(self.findings.is_open())
+
+    def step_world(self, designs: Any, sets: Any = None) -> Evaluation:
+        """Evaluate one design or a batch, as one step, and keep the best.
+
+        `designs` is a dict of values, or an array of positions in the unit cube whose last axis
+        follows `problem.parameters.names`. They are judged against the first open set of targets,
+        or against each of `sets`, which may each have their own batch. The run ends here if no
+        set is open or a stop was requested.
+        """
+        if self.is_stop_requested() or not self.findings.is_open().any():
+            raise SearchOver
+        self.show_findings()
+        evaluation = self._world_steps.step(designs, sets)
+        self.show_findings()
+        return evaluation
+
+    @functools.cached_property
+    def _world_steps(self) -> WorldSteps:
+        self.update_display(phase="searching")
+        return WorldSteps(self.findings)
+
+    def show_findings(self) -> None:
+        self.update_display(**self.findings.figures(self.host.progress.compile_seconds))
+
+    def finish_search(self) -> Result:
+        """End the run as the search stands: satisfied, stopped or at its limit."""
+        if self.is_stop_requested() and len(self.open_sets()):
+            return self.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
+        message = f"reached the limit of {self.findings.limit:,} inference steps"
+        return self.finish_optimization(Finish.LIMIT, message)
+
+    def effort_details(self, num_envs: int) -> dict[str, Any]:
+        """A problem's keys in the result of training or `eval`, where a start costs a call too."""
+        if self.search is None:
+            return {}
+        calls = self.host.progress.steps + self.host.progress.episodes + num_envs
+        nothing = dict.fromkeys(("design", "measurements", "unmet"))
+        return nothing | {"evaluations": calls * self.problem.num_corners}
 
     def update_display(self, **figures: Any) -> None:
         """Report progress: any of the fields of `Progress`. It never waits for the terminal."""

@@ -3,18 +3,24 @@
 import inspect
 from typing import Any
 
+from rlexec_jax.config.loading import ConfigSource, load_config
 from rlexec_jax.config.references import resolve
-from rlexec_jax.config.schema import Config
 from rlexec_jax.config.validation import setting
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.executors.base import BaseExecutor
+from rlexec_jax.executors.cmaes import CMAESExecutor
 from rlexec_jax.executors.rl import RLExecutor
+from rlexec_jax.executors.sobol import SobolExecutor
+
+_BUILT_IN = {"rl": RLExecutor, "cmaes": CMAESExecutor, "random": SobolExecutor}
 
 
-def make_executor(config: Config, **options: Any) -> BaseExecutor:
+def make_executor(source: ConfigSource, **options: Any) -> BaseExecutor:
+    """The executor that `executor.kind` names. `options` are those of its class."""
+    config = load_config(source, options.pop("overrides", None))
     kind = config.executor.kind
     subject = setting("executor.kind", kind)
-    cls = resolve("executor.kind", kind, config.folder, {"rl": RLExecutor})
+    cls = resolve("executor.kind", kind, config.folder, _BUILT_IN)
     if not (isinstance(cls, type) and issubclass(cls, BaseExecutor)):
         raise BadInput(f"{subject}: should be a subclass of rlexec_jax.BaseExecutor")
     try:

@@ -21,6 +21,8 @@ first_state = jax.jit(training.first_state)
 _FEWEST_DEFAULT_STEPS = 2**21
 _DEFAULT_STEPS_PER_ENVIRONMENT = 2**13
 _FEWEST_DEFAULT_ENVIRONMENTS = 64
+# A problem gets this many times the environments and the steps: its policy must be precise.
+_PROBLEM_SCALE = 4
 _ENVIRONMENTS_PER_CORE = 16
 _ENVIRONMENTS_PER_ACCELERATOR = 4096
 
@@ -55,10 +57,10 @@ def checkpoint_items(pairing: Pairing, state: training.TrainingState) -> dict[st
     }
 
 
-def default_num_envs(platform: str, devices: int, limit: int | None) -> int:
+def default_num_envs(platform: str, devices: int, limit: int | None, scale: int = 1) -> int:
     """Enough to fill the devices, but few enough that a short run still makes many updates."""
     each = _ENVIRONMENTS_PER_CORE if platform == "cpu" else _ENVIRONMENTS_PER_ACCELERATOR
-    size = max(each * devices, _FEWEST_DEFAULT_ENVIRONMENTS)
+    size = max(each * devices, scale * _FEWEST_DEFAULT_ENVIRONMENTS)
     while limit and size * _DEFAULT_STEPS_PER_ENVIRONMENT > limit and size % 2 == 0:
         if size // 2 < _FEWEST_DEFAULT_ENVIRONMENTS:
             break
@@ -85,8 +87,11 @@ def plan_training(
     num_envs = config.env.num_envs
     if num_envs is None and checkpoint and may_resume:
         num_envs = checkpoint.label.settings["env"]["num_envs"]
-    num_envs = num_envs or default_num_envs(jax.default_backend(), jax.local_device_count(), steps)
-    steps = steps or max(_FEWEST_DEFAULT_STEPS, num_envs * _DEFAULT_STEPS_PER_ENVIRONMENT)
+    scale = _PROBLEM_SCALE if config.problem else 1
+    num_envs = num_envs or default_num_envs(
+        jax.default_backend(), jax.local_device_count(), steps, scale
+    )
+    steps = steps or max(scale * _FEWEST_DEFAULT_STEPS, num_envs * _DEFAULT_STEPS_PER_ENVIRONMENT)
 
     pairing = pairing.with_agent(num_envs=num_envs)
     placement = Placement.choose(pairing.agent, config.executor.devices)
@@ -103,7 +108,7 @@ def plan_training(
     run, resumes, notice = last_run + 1, False, None
     if checkpoint:
         label = checkpoint.label
-        require_fit(checkpoint, pairing, pairing.agent.weights(shapes.agent))
+        require_fit(context, checkpoint, pairing, pairing.agent.weights(shapes.agent))
         difference = trees.first_difference(
             dotted(label.settings) | label.layout["state"],
             dotted(settings) | layout_of("state", checkpoint_items(pairing, shapes)["state"]),

@@ -45,13 +45,16 @@ class Reporter:
             stack.callback(self._trace.close)
         self._start = time.perf_counter()
 
-    def report(self, summary: Summary) -> Progress:
+    def trace(self, summary: Summary) -> None:
         steps = int(summary.totals.steps)
         if self._trace and summary.trace is not None:
             self._trace.write(_trace_lines(summary.trace, self._steps, steps))
         self._steps = steps
+
+    def report(self, summary: Summary) -> Progress:
+        self.trace(summary)
         figures: dict[str, Any] = {
-            "steps": steps * self._batch_size,
+            "steps": self._steps * self._batch_size,
             "episodes": int(summary.totals.episodes),
             "failed_evaluations": int(summary.totals.failed_evaluations),
             "satisfaction_quality": float(summary.satisfaction_quality),

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+SATISFIED_MESSAGE = "all targets satisfied"
+STOPPED_MESSAGE = "stopped on request"
+
 
 class Finish(StrEnum):
     SATISFIED = "satisfied"

@@ -11,7 +11,7 @@ from rlexec_jax.config.loading import ConfigSource
 from rlexec_jax.config.schema import RLExecutorConfig
 from rlexec_jax.core.agent_env import AgentData
 from rlexec_jax.core.errors import BadInput
-from rlexec_jax.executors import acting
+from rlexec_jax.executors import acting, solving
 from rlexec_jax.executors.base import BaseExecutor
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.plan import Plan, plan_training
@@ -36,7 +36,7 @@ class RLExecutor(BaseExecutor):
         trace: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        """`options` are those of `BaseExecutor`: `mode`, `models`, `overrides` and `display`."""
+        """`options` are those of `BaseExecutor`: `mode`, `models`, `overrides` and so on."""
         super().__init__(config, executor_config, **options)
         self._choice = choose_agent(self.config, rl_agent_env_class)
         self._weights = WeightsChoice.parse(weights)
@@ -44,6 +44,9 @@ class RLExecutor(BaseExecutor):
         self._trace = Path(trace).expanduser() if trace else None
         if fresh and (self.mode != "train" or self._weights != WeightsChoice()):
             raise BadInput("fresh starts training from no weights; it cannot also use saved ones")
+
+        if trace and options.get("targets"):
+            raise BadInput("--trace follows one environment, so it cannot go with --targets")
 
     def run(self) -> Result:
         context = self.build_optimization_context()
@@ -54,7 +57,8 @@ class RLExecutor(BaseExecutor):
             else:
                 pairing = self._pair(context).with_agent(num_envs=self.config.env.num_envs or 64)
                 self.can_succeed = pairing.can_succeed
-                act = acting.infer if self.mode == "infer" else acting.evaluate
+                infer = solving.solve if context.search else acting.infer
+                act = infer if self.mode == "infer" else acting.evaluate
                 act(context, pairing, self._weights, self._trace)
         assert self.result is not None
         return self.result

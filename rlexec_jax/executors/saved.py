@@ -31,12 +31,13 @@ def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def fit_of(pairing: Pairing) -> dict[str, Any]:
+def fit_of(context: OptimizationContext, pairing: Pairing) -> dict[str, Any]:
     """What weights are made for, besides their shapes."""
     agent = pairing.agent
     return as_stored(
         {
-            "env.id": pairing.env_data.name,
+            "problem.world" if context.config.problem else "env.id": pairing.env_data.name,
+            **context.task.fit,
             "the observation space": repr(agent.observation_space),
             "the action space": repr(agent.action_space),
             "agent.kind": type(agent).__name__,
@@ -45,13 +46,17 @@ def fit_of(pairing: Pairing) -> dict[str, Any]:
     )
 
 
-def require_fit(checkpoint: Checkpoint, pairing: Pairing, weights: Any) -> None:
+def require_fit(
+    context: OptimizationContext, checkpoint: Checkpoint, pairing: Pairing, weights: Any
+) -> None:
     label = checkpoint.label
-    difference = trees.first_difference(
-        label.fit | label.layout["weights"], fit_of(pairing) | layout_of("weights", weights)
-    )
+    here = fit_of(context, pairing) | layout_of("weights", weights)
+    there = label.fit | label.layout["weights"]
+    # A parameter or a target says more than the shapes that it changes.
+    names = sorted(here | there, key=lambda name: not name.startswith("problem."))
+    difference = trees.first_difference({name: here.get(name, "absent") for name in names}, there)
     if difference:
-        name, saved, wanted = difference
+        name, wanted, saved = difference
         raise BadInput(
             f"the weights of model {pairing.agent_data.model!r} do not fit: {name} is {wanted} "
             f"here but {saved} in the model. Use another model name, or train with --fresh."

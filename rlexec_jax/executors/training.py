@@ -18,7 +18,7 @@ from rlexec_jax.executors.compiling import bytes_needed, compile_all, require_me
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.plan import Plan, checkpoint_items, first_state, seed_of
 from rlexec_jax.executors.reporting import Reporter, trace_rows
-from rlexec_jax.executors.result import Finish
+from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish
 from rlexec_jax.executors.saved import WeightsChoice, as_stored, fit_of, saved_best
 from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.placement import placed_chunk
@@ -72,11 +72,12 @@ class Training:
         if self._steps_done >= plan.limit:
             finish, message = Finish.LIMIT, f"reached the limit of {self._limit_text}"
         else:
-            finish, message = Finish.STOPPED, "stopped on request; train again to continue"
+            finish, message = Finish.STOPPED, f"{STOPPED_MESSAGE}; train again to continue"
         self._record(finish, message)
         context.finish_optimization(
             finish,
             message,
+            **context.effort_details(plan.num_envs),
             run=plan.run,
             num_envs=plan.num_envs,
             steps_per_update=plan.pairing.agent.steps_per_update,
@@ -108,10 +109,7 @@ class Training:
     def prepare(self) -> tuple[Advance, TrainingState]:
         """The compiled chunk, as a function of a state and a number of steps; the first state."""
         plan, seed = self._plan, seed_of(self._context, self._plan)
-        (initialise, program), seconds = compile_all(
-            lambda: first_state.lower(plan.pairing, seed), self.lower
-        )
-        self._context.update_display(compile_seconds=seconds)
+        initialise, program = compile_all(lambda: first_state.lower(plan.pairing, seed), self.lower)
         devices = plan.placement.devices
         require_memory(bytes_needed(program) * len(devices), devices, plan.size)
         pairing, limit = self._fixed
@@ -188,7 +186,7 @@ class Training:
             episodes=progress.episodes,
             updates=self._earlier_updates + self._updates(progress),
             reached_limit=progress.steps >= plan.limit * plan.num_envs,
-            fit=fit_of(plan.pairing),
+            fit=fit_of(context, plan.pairing),
             settings=plan.settings,
             layout={item: layout_of(item, tree) for item, tree in items.items()},
         )

@@ -9,6 +9,7 @@ from rlexec_jax.core import trees
 from rlexec_jax.loop import step
 from rlexec_jax.loop.packing import Packed, pack
 from rlexec_jax.loop.pairing import Pairing
+from rlexec_jax.loop.starts import Spare
 from rlexec_jax.loop.summary import Summary, Totals
 from rlexec_jax.loop.trace import Trace, empty_trace, extend
 
@@ -109,10 +110,10 @@ class ActingState(NamedTuple):
 
 
 def first_state(
-    pairing: Pairing, seed: jax.Array, episodes_each: jax.Array | None, size: int
+    pairing: Pairing, seed: jax.Array, episodes_each: jax.Array | None, task: Any, size: int
 ) -> ActingState:
     """The state for `eval` if a number of episodes is given, else for inference."""
-    batch = step.first_batch(pairing, jax.random.wrap_key_data(seed), size)
+    batch = step.first_batch(pairing, jax.random.wrap_key_data(seed), size, task)
     watcher = Latch.empty(batch) if episodes_each is None else Tally.empty(batch, episodes_each)
     return ActingState(batch, Totals.zero(), watcher)
 
@@ -121,7 +122,7 @@ def chunk(
     pairing: Pairing, state: ActingState, weights: Any, steps: jax.Array, trace_rows: int = 0
 ) -> tuple[ActingState, Packed]:
     """Take `steps` steps of the batch, or fewer if the watcher is finished."""
-    Carry = tuple[ActingState, step.Spare, Trace | None, jax.Array]
+    Carry = tuple[ActingState, Spare, Trace | None, jax.Array]
 
     def unfinished(carry: Carry) -> jax.Array:
         state, _, _, taken = carry
@@ -132,7 +133,9 @@ def chunk(
         batch, draws = step.draw(pairing, state.batch, 1)
         stepped = step.advance(pairing, weights, batch, spare, jax.tree.map(lambda x: x[0], draws))
         record = stepped.record
-        totals = state.totals.plus(jnp.int32(1), record.ended.sum(), record.failed.sum())
+        totals = state.totals.plus(
+            jnp.int32(1), record.ended.sum(), record.failed_evaluations.sum()
+        )
         trace = extend(trace, jax.tree.map(lambda rows: rows[None], record), taken)
         state = ActingState(stepped.batch, totals, state.watcher.after(stepped))
         return state, stepped.spare, trace, taken + 1

@@ -11,11 +11,11 @@ from flax import struct
 from rlexec_jax.core import quality, trees
 from rlexec_jax.core.agent import Agent, static
 from rlexec_jax.core.agent_env import AgentData, EnvData, RLAgentEnv
-from rlexec_jax.core.environment import Outcome, Start
+from rlexec_jax.core.environment import FAILURES, Outcome, Start
 from rlexec_jax.core.errors import BadInput, blame
 from rlexec_jax.core.spaces import Space
 
-_SCALAR_INFO = (quality.KEY, "success")
+_SCALAR_INFO = (quality.KEY, "success", FAILURES)
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,12 @@ class Pairing(struct.PyTreeNode):
 
     def with_agent(self, **fields: Any) -> "Pairing":
         return self.replace(agent_data=self.agent_data.replace(agent=self.agent.replace(**fields)))
+
+    def for_episode(self, task: Any, episode: jax.Array) -> "Pairing":
+        if task is None:
+            return self
+        environment = self.env_data.environment.for_episode(task, episode)
+        return self.replace(env_data=self.env_data.replace(environment=environment))
 
     def reset(self, key: jax.Array) -> Start:
         return self._conform(_reset(self, key))

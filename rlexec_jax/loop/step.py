@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from rlexec_jax.core import quality, trees
 from rlexec_jax.core.agent import Transition
-from rlexec_jax.core.environment import Outcome, Start
+from rlexec_jax.core.environment import FAILURES, Outcome, Start
 from rlexec_jax.core.errors import BadInput, blame
 from rlexec_jax.loop.pairing import Pairing
+from rlexec_jax.loop.starts import Origin, Spare, draw_starts, refill
 
 RECENT_EPISODES = 100
 
@@ -36,16 +37,8 @@ class Batch(NamedTuple):
     """The last few returns of each environment, newest last; NaN where there is none yet."""
     satisfaction_quality: jax.Array
     step_quality: jax.Array
-    start_key: jax.Array
+    origin: Origin
     key: jax.Array
-
-
-class Spare(NamedTuple):
-    """Starts drawn ahead. Each depends only on its environment's key and its episode's number,
-    so when they are drawn has no effect on a run."""
-
-    start: Start
-    for_episode: jax.Array
 
 
 class Draws(NamedTuple):
@@ -65,6 +58,8 @@ class Record(NamedTuple):
     terminated: jax.Array
     truncated: jax.Array
     failed: jax.Array
+    """It gave NaN or infinity."""
+    failed_evaluations: jax.Array
     succeeded: jax.Array
     episode_return: jax.Array
 
@@ -78,20 +73,22 @@ class Stepped(NamedTuple):
     spare: Spare
     transition: Transition
     record: Record
+    info: dict[str, Any]
+    """From before the reset."""
 
 
-def first_batch(pairing: Pairing, key: jax.Array, size: int) -> Batch:
+def first_batch(pairing: Pairing, key: jax.Array, size: int, task: Any = None) -> Batch:
     keys = jax.random.split(key, (2, size))
-    start_key, step_key = keys[0], keys[1]
+    origin = Origin(keys[0], task)
     episode = jnp.zeros(size, jnp.uint32)
     return Batch(
-        episode=jax.vmap(_begin)(_draw_starts(pairing, start_key, episode).start),
+        episode=jax.vmap(_begin)(draw_starts(pairing, origin, episode).start),
         episodes_ended=episode,
         recent_returns=jnp.full((size, -(-RECENT_EPISODES // size)), jnp.nan, jnp.float32),
         satisfaction_quality=jnp.zeros(size, jnp.float32),
         step_quality=jnp.zeros(size, jnp.float32),
-        start_key=start_key,
-        key=step_key,
+        origin=origin,
+        key=keys[1],
     )
 
 
@@ -113,13 +110,13 @@ def advance(pairing: Pairing, weights: Any, batch: Batch, spare: Spare, draws: D
     batch, transition, record = jax.vmap(_record, (None, 0, 0, 0, 0))(
         pairing, batch, action, extras, outcome
     )
-    spare = _refill(pairing, batch, spare, record.ended)
+    spare = refill(pairing, batch.origin, spare, batch.episodes_ended + 1, record.ended)
     fresh = jax.vmap(_begin)(jax.vmap(pairing.restart)(outcome.state, spare.start))
     batch = batch._replace(
         episode=trees.select(record.ended, fresh, batch.episode),
         episodes_ended=batch.episodes_ended + record.ended,
     )
-    return Stepped(batch, spare, transition, record)
+    return Stepped(batch, spare, transition, record, outcome.info)
 
 
 def act(pairing: Pairing, weights: Any, batch: Batch, noise: Any) -> tuple[Any, Any]:
@@ -165,6 +162,7 @@ def _record(
         terminated=terminated,
         truncated=outcome.truncated,
         failed=~valid,
+        failed_evaluations=jnp.where(valid, jnp.int32(outcome.info.get(FAILURES, 0)), 1),
         succeeded=outcome.terminated & valid & jnp.asarray(means_success, bool),
         episode_return=total,
     )
@@ -205,28 +203,3 @@ def _begin(start: Start) -> Episode:
         total_reward=jnp.float32(0.0),
         rounding=jnp.float32(0.0),
     )
-
-
-def _draw_starts(pairing: Pairing, start_key: jax.Array, episode: jax.Array) -> Spare:
-    keys = jax.vmap(jax.random.fold_in)(start_key, episode)
-    return Spare(jax.vmap(pairing.reset)(keys), episode)
-
-
-def _refill(pairing: Pairing, batch: Batch, spare: Spare, ended: jax.Array) -> Spare:
-    """Make sure that each environment that has ended has the start of its next episode."""
-    wanted = batch.episodes_ended + 1
-
-    def lacking(spare: Spare) -> jax.Array:
-        return (ended & (spare.for_episode != wanted)).any()
-
-    def redraw(spare: Spare) -> Spare:
-        # Tied to the carry, or XLA would move the draw out of the loop and always make it.
-        episode = jnp.where(spare.for_episode == wanted, spare.for_episode, wanted)
-        return _draw_starts(pairing, batch.start_key, episode)
-
-    def when_lacking(spare: Spare) -> Spare:
-        # It runs at most once. Unlike `cond`, it copies nothing when it does not run.
-        return jax.lax.while_loop(lacking, redraw, spare)
-
-    # An accelerator would have to wait for the host to take that branch.
-    return jax.lax.platform_dependent(spare, cpu=when_lacking, default=redraw)

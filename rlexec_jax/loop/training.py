@@ -11,6 +11,7 @@ from rlexec_jax.core.count import Count
 from rlexec_jax.loop import step
 from rlexec_jax.loop.packing import Packed, pack
 from rlexec_jax.loop.pairing import Pairing
+from rlexec_jax.loop.starts import Spare
 from rlexec_jax.loop.summary import Summary, Totals
 from rlexec_jax.loop.trace import Trace, empty_trace, extend
 
@@ -96,7 +97,7 @@ def iteration(
     ended, failed, lagging, (return_sum, returns) = agent.sum_over_devices(
         (
             (records.ended & taken).sum(),
-            (records.failed & taken).sum(),
+            (records.failed_evaluations * taken).sum(),
             lagging,
             step.recent_return_totals(batch),
         )
@@ -119,7 +120,7 @@ def _roll_out(
 ) -> tuple[Any, step.Batch, Transition, step.Record]:
     """Scan a rollout of fixed size. The steps past `length` leave no mark on the state."""
     size = pairing.agent.steps_per_update
-    Carry = tuple[Any, step.Batch, step.Spare]
+    Carry = tuple[Any, step.Batch, Spare]
 
     def one_step(carry: Carry, inputs: tuple[step.Draws, jax.Array]) -> tuple[Carry, Any]:
         agent_state, batch, spare = carry

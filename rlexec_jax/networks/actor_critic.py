@@ -24,7 +24,9 @@ class ActorCritic(nn.Module):
         self.actor_features = Features(self.observation_space, self.conv)
         self.critic_features = Features(self.observation_space, self.conv)
         # A small last layer starts the policy near uniform.
-        self.actor = MLP(self.hidden, sum(map(width, parts)), self.activation, self.route, output_gain=0.01)
+        self.actor = MLP(
+            self.hidden, sum(map(width, parts)), self.activation, self.route, output_gain=0.01
+        )
         self.critic = MLP(self.hidden, 1, self.activation, self.route)
         self.log_stds = {
             i: self.param(f"log_std_{i}", nn.initializers.zeros, (width(part),), jnp.float32)

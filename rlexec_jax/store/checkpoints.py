@@ -45,10 +45,10 @@ class Checkpoint:
     def restore(self, item: str, like: Tree) -> Tree:
         """The item's arrays, in a tree such as `like`, whose layout must be the saved one."""
         leaves = [
-            _from_stored(self.arrays[item][name] if leaf.size else np.zeros(leaf.shape), leaf)
+            self.arrays[item][name] if leaf.size else np.zeros(leaf.shape)
             for name, leaf in trees.named_leaves({item: like}).items()
         ]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+        return trees.from_host(jax.tree.unflatten(jax.tree.structure(like), leaves), like)
 
 
 def layout_of(item: str, tree: Any) -> dict[str, str]:
@@ -147,17 +147,7 @@ def _read(path: Path, items: Iterable[str]) -> Checkpoint:
     return Checkpoint(label, {item: restored.get(item, {}) for item in wanted})
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _to_stored(tree: Any) -> dict[str, np.ndarray]:
     """NumPy arrays by name, which load on any devices. Orbax refuses empty ones."""
-    named = {name: leaf for name, leaf in trees.named_leaves(tree).items() if leaf.size}
-    return jax.device_get(
-        {name: jax.random.key_data(leaf) if _is_key(leaf) else leaf for name, leaf in named.items()}
-    )
-
-
-def _from_stored(array: Any, like: Any) -> Any:
-    return jax.random.wrap_key_data(array) if _is_key(like) else np.asarray(array, like.dtype)
+    named = trees.named_leaves(trees.to_host(tree))
+    return {name: array for name, array in named.items() if array.size}

@@ -1,0 +1,83 @@
+"""From a configuration with a `[problem]` to its environment."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from rlexec_jax.config.loading import ConfigSource, load_config
+from rlexec_jax.config.problems import build_problem
+from rlexec_jax.config.references import stable_name
+from rlexec_jax.config.schema import Config
+from rlexec_jax.config.tasks import Task
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.envs.design import KINDS, DesignAdapter, DesignEnv, DesignParams
+from rlexec_jax.envs.gymnax_adapter import gymnax_env_data
+from rlexec_jax.problems.built_in import WORLDS
+from rlexec_jax.problems.problem import Problem
+
+_EPISODE_STEPS = 20
+
+
+def build_design_task(config: Config, inference: bool = False) -> Task:
+    assert config.problem is not None
+    problem, table = build_problem(config), config.env
+    env = KINDS[table.actions]
+    steps = table.episode_maximum_steps or (1 if env.one_step else _EPISODE_STEPS)
+    params = DesignParams(
+        problem=problem,
+        max_steps_in_episode=steps,
+        n_action_intervals=float(table.n_action_intervals),
+        miss_weight=float(table.reward.miss),
+        success_bonus=float(table.reward.success),
+        failure_penalty=float(table.reward.failure),
+        inference=inference,
+    )
+    built_in = (name for name, world in WORLDS.items() if world is problem.world)
+    name = next(built_in, None) or stable_name(problem.world)
+    env_data = gymnax_env_data(name, env, params).replace(environment=DesignAdapter(params, env))
+    moves = {"actions": table.actions, "n_action_intervals": params.n_action_intervals}
+    settings = moves | {
+        "episode_maximum_steps": steps,
+        "reward": dict(table.reward),
+        "problem": config.problem.model_dump(exclude={"world"}, exclude_none=True)
+        | {"world": name},
+    }
+    fit = {f"env.{key}": value for key, value in moves.items()} | _fit(problem, config)
+    return Task(env_data, settings, problem, fit)
+
+
+def _fit(problem: Problem, config: Config) -> dict[str, str]:
+    """The targets' own values may change: the policy sees the misses."""
+    assert config.problem is not None
+    fit = {f"problem.parameters.{name}": "not optimized" for name in config.problem.parameters}
+    for parameter in problem.parameters.each:
+        words = [f"{parameter.low} to {parameter.high}"]
+        words += ["on a log scale"] * parameter.log
+        words += [f"in steps of {parameter.step}"] * bool(parameter.step)
+        words += [f"among {list(parameter.choices)}"] * bool(parameter.choices)
+        fit[f"problem.parameters.{parameter.name}"] = " ".join(words)
+    for target in problem.targets.each:
+        vary = config.problem.targets[target.name].vary
+        words = [f"of kind {target.kind}"]
+        words += [f"of shape {list(target.shape)}"] * bool(target.shape)
+        words += [f"varying over {vary}"] * target.varies
+        fit[f"problem.targets.{target.name}"] = " ".join(words)
+    return fit
+
+
+def design_environment(
+    config: ConfigSource, overrides: Mapping[str, Any] | None = None, starts: int = 65_536
+) -> tuple[DesignEnv, DesignParams]:
+    """A problem's gymnax environment and its parameters, for other trainers.
+
+    gymnax's `step` computes a reset every time, so that many `starts` are evaluated once, here.
+    """
+    loaded = load_config(config, overrides)
+    if loaded.problem is None:
+        raise BadInput("the configuration has no [problem]")
+    adapter: Any = build_design_task(loaded).env_data.environment
+    keys = jax.random.split(jax.random.key(loaded.seed), starts)
+    points = jax.jit(jax.vmap(adapter.env.draw_start, (0, None)))(keys, adapter.params)
+    return adapter.env, dataclasses.replace(adapter.params, starts=points)

@@ -1,0 +1,143 @@
+"""The keys of the `[problem]` table."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from rlexec_jax.config.validation import Table
+
+MOST_PARAMETERS = 1_000
+MOST_TARGET_ELEMENTS = 10_000
+MOST_CORNERS = 1_000
+# Beyond this, float32 cannot tell a grid's points apart.
+_MOST_GRID_POINTS = 2**22
+
+
+def _numbers(value: Any) -> Any:
+    array = np.asarray(value, object)
+    plain = all(isinstance(x, int | float | np.number) and type(x) is not bool for x in array.flat)
+    if not (array.size and plain):
+        raise ValueError("should be a number, or a list of numbers with rows of one length")
+    if not (abs(array.astype(float)) <= np.finfo(np.float32).max).all():
+        raise ValueError("should be finite, and within the range of float32")
+    return array.astype(float).tolist()
+
+
+def share_of(text: Any) -> float | None:
+    """0.02 for "2%"; None for what is not a text."""
+    if not isinstance(text, str):
+        return None
+    digits = text.strip().removesuffix("%")
+    if digits == text.strip() or not digits.strip().replace(".", "", 1).isdecimal():
+        raise ValueError('should be a percentage such as "2%"')
+    return float(digits) / 100
+
+
+def _tolerance(value: Any) -> Any:
+    if share_of(value) is None and np.min(value := _numbers(value)) < 0:
+        raise ValueError("should not be negative")
+    return value
+
+
+def _variation(text: str) -> str:
+    if (share_of(text) or 0) >= 1:
+        raise ValueError("should be under 100%")
+    return text
+
+
+def _static(value: Any) -> Any:
+    return value if isinstance(value, bool | int | str) else _numbers(value)
+
+
+Numbers = Annotated[Any, AfterValidator(_numbers)]
+Static = Annotated[Any, AfterValidator(_static)]
+
+
+def _only(table: Table, what: str, *allowed: str) -> None:
+    for key in sorted(table.model_fields_set - set(allowed)):
+        raise ValueError(f"{key} does not apply to {what}")
+
+
+class ParameterConfig(Table):
+    min: float | None = None
+    max: float | None = None
+    scale: Literal["linear", "log"] = "linear"
+    step: PositiveFloat | None = None
+    choices: Annotated[list[float], Field(max_length=10_000)] | None = None
+    default: float | None = None
+    variation: Annotated[str, AfterValidator(_variation)] | None = None
+    value: Static = None
+    random: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.value is not None:
+            _only(self, "a static parameter", "value")
+        elif self.random:
+            _only(self, "a randomized parameter", "random", "default")
+            self._check_range(*self.random)
+        elif self.choices is not None:
+            _only(self, "a choice", "choices", "default", "variation")
+            if len(set(self.choices)) < 2:
+                raise ValueError("choices needs two different numbers; fix one with `value`")
+            if self.default not in (None, *self.choices):
+                raise ValueError("default is not one of the choices")
+        elif self.min is None or self.max is None:
+            raise ValueError("needs min and max, or else choices, value or random")
+        else:
+            self._check_range(self.min, self.max)
+            self._check_grid(self.min, self.max)
+        return self
+
+    def _check_range(self, low: float, high: float) -> None:
+        if low > high:
+            raise ValueError("min is above max")
+        if np.float32(low) == np.float32(high):
+            raise ValueError("min equals max; fix a parameter with `value`")
+        if self.scale == "log" and low <= 0:
+            raise ValueError("a log scale needs min above zero")
+        if self.default is not None and not low <= self.default <= high:
+            raise ValueError("default is outside the bounds")
+
+    def _check_grid(self, low: float, high: float) -> None:
+        if self.step is None:
+            return
+        if self.step > (high - low) * (1 + 1e-9):
+            raise ValueError("step is larger than the range")
+        if max(abs(low), abs(high)) / self.step > _MOST_GRID_POINTS:
+            raise ValueError(f"a bound may be at most {_MOST_GRID_POINTS:,} steps from zero")
+        steps = 0 if self.default is None else (self.default - low) / self.step
+        if abs(steps - round(steps)) > 1e-6:
+            raise ValueError("default is not on the grid")
+
+
+class TargetConfig(Table):
+    min: Numbers = None
+    max: Numbers = None
+    equals: Numbers = None
+    tolerance: Annotated[Any, AfterValidator(_tolerance)] = None
+    vary: Annotated[list[Numbers], Field(min_length=2, max_length=2)] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.equals is not None:
+            _only(self, "equals", "equals", "tolerance", "vary")
+            if self.tolerance is None:
+                raise ValueError('equals needs a tolerance: a number, or a share such as "2%"')
+        elif self.min is None and self.max is None:
+            raise ValueError("needs min, max or equals")
+        else:
+            _only(self, "min and max", "min", "max", "vary")
+        return self
+
+
+class ProblemConfig(Table):
+    world: Any
+    """A built-in's name or `"file.py:function"`; from Python also a function."""
+    runs_on: Literal["device"] = "device"
+    parameters: Annotated[dict[str, ParameterConfig], Field(max_length=MOST_PARAMETERS)]
+    targets: Annotated[dict[str, TargetConfig], Field(min_length=1)]
+    corners: Annotated[list[dict[str, Numbers]], Field(max_length=MOST_CORNERS)] = Field(
+        default_factory=list
+    )

@@ -1,0 +1,77 @@
+"""A run's search for designs: where its targets come from, and how it concludes."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlexec_jax.config.schema import Config
+from rlexec_jax.config.targets_file import configured_targets, read_targets
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.executors.design_report import DesignReport
+from rlexec_jax.executors.findings import Findings
+from rlexec_jax.executors.result import SATISFIED_MESSAGE, Finish
+from rlexec_jax.problems.problem import Problem
+from rlexec_jax.store.model import Model
+from rlexec_jax.store.spreadsheets import Style, write_sheet
+
+_FROM_THE_ROW = ("satisfaction_quality", "step_quality")
+_DETAILS = ("design", "measurements", "unmet", "targets", "corners", "share_holding")
+
+
+class Conclusion(NamedTuple):
+    finish: Finish
+    message: str
+    figures: dict[str, Any]
+    details: dict[str, Any]
+
+
+class Search:
+    def __init__(
+        self, config: Config, problem: Problem, model: Model, file: Path | None, output: Path | None
+    ) -> None:
+        """`file` holds the sets of targets. The table of results goes to `output`."""
+        wanted, self._style = configured_targets(problem.targets), Style()
+        if file:
+            wanted, self._style = read_targets(file, problem.targets)
+        if output and (output.is_dir() or not output.parent.is_dir()):
+            raise BadInput(f"--output {output}: should be a file in a folder that exists")
+        if output and file and output.exists() and output.samefile(file):
+            raise BadInput(f"--output {output}: that would overwrite the targets")
+        if file and not output:
+            output = model.path / "results" / f"{file.stem}-{datetime.now():%Y%m%d-%H%M%S-%f}.csv"
+        self.findings = Findings(problem, wanted, config.executor.maximum_inference_steps)
+        self.from_file = file is not None
+        self._output = output
+        self._seed = config.seed
+
+    def conclude(self, finish: Finish, message: str, rates: Mapping[str, Any]) -> Conclusion:
+        """Only the exact evaluation of the designs decides whether the run is `satisfied`."""
+        findings = self.findings
+        report = DesignReport(findings, self._seed)
+        unmet_finish = Finish.ERROR if finish is Finish.SATISFIED else finish
+        rows = report.rows(unmet_finish, dict(rates))
+        # The run is summed up by its first set that is unmet, if there is one.
+        shown = rows[int(report.satisfied.argmin())]
+        unmet = shown["message"]
+        if findings.sets > 1:
+            unmet = f"{(~report.satisfied).sum():,} of {findings.sets:,} sets of targets are unmet"
+        if report.satisfied.all() and finish in (Finish.SATISFIED, Finish.LIMIT):
+            finish, message = Finish.SATISFIED, SATISFIED_MESSAGE
+        elif finish is Finish.SATISFIED:
+            finish, message = Finish.ERROR, f"the executor claimed success, wrongly; {unmet}"
+        elif finish is Finish.LIMIT:
+            message = f"{message}; {unmet}"
+
+        details = {key: shown[key] for key in _DETAILS if key in shown}
+        details["evaluations"] = findings.total.evaluations * findings.problem.num_corners
+        if self.from_file:
+            details["results"] = rows
+        if self._output:
+            try:
+                self._output.parent.mkdir(parents=True, exist_ok=True)
+                write_sheet(self._output, report.table(unmet_finish), self._style)
+                details["results_file"] = str(self._output)
+            except OSError as error:
+                finish, message = Finish.ERROR, f"{self._output} cannot be written: {error}"
+        return Conclusion(finish, message, {key: shown[key] for key in _FROM_THE_ROW}, details)
