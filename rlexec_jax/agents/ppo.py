@@ -82,14 +82,14 @@ class PPO(Agent):
 
     architecture = ("hidden", "activation", "conv", "normalize_observations")
     defaults_for_problems: ClassVar[dict[str, Any]] = {
-        "learning_rate": 3e-3,
+        "learning_rate": 5e-3,
         "learning_rate_schedule": "linear",
-        "gamma": 0.9,
+        "gamma": 0.95,
         "gae_lambda": 0.8,
         "entropy_coefficient": 0.0,
         "initial_std": 0.5,
         "num_steps": 32,
-        "num_minibatches": 4,
+        "activation": "relu",
         "normalize_observations": False,
     }
 

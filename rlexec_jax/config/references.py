@@ -39,7 +39,7 @@ def resolve(key: str, name: Any, folder: Path, built_in: dict[str, Any]) -> Any:
 
 
 def stable_name(named: Any) -> str:
-    """A name for a user's class or function that survives moving the project, however it was loaded."""
+    """A name for a user's class or function that survives moving the project."""
     named = named if hasattr(named, "__name__") else type(named)
     file = getattr(sys.modules.get(named.__module__), "__file__", None)
     return f"{Path(file).name}:{named.__name__}" if file else named.__name__

@@ -29,7 +29,7 @@ def _model_name(name: str) -> str:
 
 class RewardConfig(Table):
     miss: NonNegativeFloat = 1.0
-    success: NonNegativeFloat = 5.0
+    success: NonNegativeFloat = 2.0
     failure: NonNegativeFloat = 1.0
 
 

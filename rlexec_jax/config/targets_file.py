@@ -46,7 +46,7 @@ def read_targets(path: Path, targets: Targets) -> tuple[TargetSet, Style]:
             set_by[key, element] = typed
         for side in {"min": [wanted.low], "max": [wanted.high], "equals": list(wanted)}[key]:
             side[np.ix_(~np.isnan(numbers), elements)] = numbers[~np.isnan(numbers), None]
-    for row, element in np.argwhere(wanted.low > wanted.high):
+    for row, element in np.argwhere(wanted.low > wanted.high).tolist():
         name = targets.element_names[element]
         raise BadInput(f"{path}: line {sheet.lines[row]}: the min of {name} is above its max")
     return wanted, sheet.style

@@ -111,7 +111,9 @@ class DesignEnv(environment.Environment):
         verdict = problem.targets.judge(state.wanted, point.measured)
         # A start that failed is counted with its episode's first step.
         failures = jnp.int32(verdict.failed & inside) + (before.failed & (state.time == 0))
-        outside = Verdict(0 * verdict.margins, jnp.float32(jnp.inf), jnp.False_, jnp.True_)
+        outside = Verdict(
+            0 * verdict.margins, jnp.float32(jnp.inf), jnp.bool_(False), jnp.bool_(True)
+        )
         verdict = trees.select(inside, verdict, outside)
 
         gain = _distance(before) - _distance(verdict)
@@ -122,10 +124,9 @@ class DesignEnv(environment.Environment):
         )
         state = DesignState(state.time + 1, point, state.wanted, verdict)
         info = self.reset_info(state, params) | {"failed_evaluations": failures}
-        return self.get_obs(state, params), state, reward, self.is_terminated(state, params), info
-
-    def is_terminated(self, state: DesignState, params: DesignParams) -> jax.Array:
-        return state.verdict.satisfied | state.verdict.failed
+        # An episode that starts where the world fails may find its way out.
+        terminated = verdict.satisfied | ~inside | (verdict.failed & ~before.failed)
+        return self.get_obs(state, params), state, reward, terminated, info
 
     def get_obs(self, state: DesignState, params: DesignParams, key: Any = None) -> jax.Array:
         parts = [

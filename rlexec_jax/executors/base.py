@@ -102,6 +102,10 @@ class BaseExecutor:
             self._context = OptimizationContext(config, self.mode, self.model, task, self, search)
         return self._context
 
+    @property
+    def compile_seconds(self) -> float:
+        return math.fsum(self._compile_times)
+
     def request_stop(self) -> None:
         """Ask the run to stop. Any thread may call this."""
         self._stop.request()
@@ -112,7 +116,7 @@ class BaseExecutor:
         return self._stop.requested
 
     def update_display(self, **figures: Any) -> None:
-        figures.setdefault("compile_seconds", math.fsum(self._compile_times))
+        figures.setdefault("compile_seconds", self.compile_seconds)
         self.progress = dataclasses.replace(self.progress, **figures)
         if self._display:
             self._display.show(self.progress)

@@ -45,25 +45,22 @@ def _next_generation(
     at_default = jnp.arccos(1 - 2 * default) / jnp.pi
 
     def advance(last: _Strategy | None, miss: Any, new_set: Any, seed: Any) -> _Strategy:
-        generation = last.generation + 1 if last else 0
+        generation = last.generation + 1 if last else jnp.int32(0)
         key, mean_key, ask_key = jax.random.split(
             jax.random.fold_in(jax.random.key(seed), generation), 3
         )
         mean = jnp.where(new_set, at_default, jax.random.uniform(mean_key, default.shape))
-        state, record, stalled = algorithm.init(key, mean, params), jnp.inf, 0
+        state, course = algorithm.init(key, mean, params), (jnp.float32(jnp.inf), jnp.int32(0))
         if last:
             told, _ = algorithm.tell(key, last.points, miss, last.state, params)
             progress = miss.min() < (1 - _PROGRESS) * last.record
-            going_on = (
-                told,
-                *trees.select(progress, (miss.min(), 0), (last.record, last.stalled + 1)),
-            )
-            restart = new_set | (going_on[2] > patience) | ~trees.all_finite((told.mean, told.C))
-            state, record, stalled = trees.select(restart, (state, record, stalled), going_on)
+            record = jnp.where(progress, miss.min(), last.record)
+            stalled = jnp.where(progress, 0, last.stalled + 1)
+            restart = new_set | (stalled > patience) | ~trees.all_finite((told.mean, told.C))
+            state, course = trees.select(restart, (state, course), (told, (record, stalled)))
         points, state = algorithm.ask(ask_key, state, params)
         points = points.at[0].set(jnp.where(new_set, at_default, points[0]))
-        strategy = _Strategy(state, generation, points, jnp.float32(record), stalled)
-        return trees.strongly_typed(strategy)
+        return trees.strongly_typed(_Strategy(state, generation, points, *course))
 
     strategies = jax.vmap(advance)(last, miss, new_set, seeds)
     return strategies, _position(strategies.points)

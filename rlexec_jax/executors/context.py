@@ -32,6 +32,9 @@ class Host(Protocol):
 
     progress: Progress
 
+    @property
+    def compile_seconds(self) -> float: ...
+
     def update_display(self, **figures: Any) -> None: ...
 
     def notify(self, text: str) -> None: ...
@@ -99,7 +102,7 @@ class OptimizationContext:
         return WorldSteps(self.findings)
 
     def show_findings(self) -> None:
-        self.update_display(**self.findings.figures(self.host.progress.compile_seconds))
+        self.update_display(**self.findings.figures(self.host.compile_seconds))
 
     def finish_search(self) -> Result:
         """End the run as the search stands: satisfied, stopped or at its limit."""

@@ -46,7 +46,7 @@ class DesignReport:
             "episodes": effort.episodes,
             "satisfaction_quality": satisfaction_quality(self._verdict.miss, np),
             "step_quality": findings.best.step_quality,
-            "mean_return": np.where(effort.episodes > 0, mean_return, None),  # type: ignore[call-overload]
+            "mean_return": np.where(effort.episodes > 0, mean_return, None),
             "failed_evaluations": effort.failed_evaluations,
             **{key: [value] * findings.sets for key, value in common.items()},
             "evaluations": effort.evaluations * self._problem.num_corners,

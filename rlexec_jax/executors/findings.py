@@ -21,8 +21,8 @@ class Findings:
         self.sets = sets = len(wanted.low)
         default = np.tile(problem.parameters.default, (sets, 1)).astype(np.float32)
         self.best = Best(default, np.full(sets, np.inf), np.zeros(sets))
-        self.effort = Effort(*np.zeros((4, sets), np.int64), np.zeros(sets))
         self.total = Effort(0, 0, 0, 0, 0.0)
+        self.effort = Effort(*(np.full(sets, zero) for zero in self.total))
         self.attempts = 1
         """How many transitions one step of a set counts as."""
         self.solved = 0

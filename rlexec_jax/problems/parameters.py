@@ -68,7 +68,7 @@ class Parameters:
         low, high, log, step = np.array([(p.low, p.high, p.log, p.step or 0) for p in self.each]).T
         start, end = (np.log(x, out=x.copy(), where=log > 0) for x in (low, high))
         counts = np.array([len(p.choices) for p in self.each])
-        room = max(1, counts.max())
+        room = int(counts.max()) or 1
         choices = [[*p.choices, *[p.high] * (room - len(p.choices))] for p in self.each]
         return _Arrays(low, high, log > 0, start, end - start, step, np.array(choices), counts)
 

@@ -146,6 +146,6 @@ def _numbers(
                 "Use one decimal mark, and no thousands separators."
             )
     numbers = np.array([cell.replace(",", ".") or "nan" for cell in cells], float)
-    for index in np.flatnonzero(abs(numbers) > np.finfo(np.float32).max):
+    for index in np.flatnonzero(abs(numbers) > np.finfo(np.float32).max).tolist():
         raise BadInput(f"{place(index)} is too large for float32")
     return numbers.reshape(len(rows), len(names)), mark
