@@ -1,6 +1,6 @@
 """Policies beside searches on design problems, and `cmaes` beside SciPy.
 
-Usage: python benchmarks/designs.py [policies] [searches]
+Usage: python benchmarks/designs.py [searches] [policies | a problem's name]
 """
 
 import sys
@@ -20,6 +20,7 @@ from rlexec_jax.problems.targets import TargetSet
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 SETS = 1000
+PROBLEMS = ("opamp", "opamp_variation", "low_pass", "heat_sink")
 VECTORISED = {"vectorized": True, "updating": "deferred"}
 OPTIMA = {
     "speed_reducer": ("weight", 2994.4244658),
@@ -134,7 +135,9 @@ def searches(name: str, folder: Path) -> None:
     file = folder / "costs.csv"
     np.savetxt(file, limits, header=cost, comments="")
     print(f"{name}:")
-    for compiled in ("first run", "rerun"):
+    for compiled in ("compiling", "from the compile cache", "again in this process"):
+        if "again" not in compiled:
+            jax.clear_caches()
         start = time.perf_counter()
         result = run(config, "infer", folder, targets=file)
         print(
@@ -152,5 +155,6 @@ if __name__ == "__main__":
         jax.config.update("jax_compilation_cache_dir", scratch + "/cache")
         for name in OPTIMA if "searches" in parts else ():
             searches(name, Path(scratch))
-        for name in ("opamp", "opamp_variation", "low_pass", "heat_sink") * ("policies" in parts):
-            policies(name, Path(scratch))
+        for name in PROBLEMS:
+            if {name, "policies"}.intersection(parts):
+                policies(name, Path(scratch))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax._src import array
 from support import StopsAt, assert_same_bits, config, json_lines, run, saved, small_ppo
-from toys import Probe, Scripted, Walk
+from toys import Probe, Scripted, State, Walk
 
 from rlexec_jax import PPO, RLExecutor
 from rlexec_jax.core.count import Count
@@ -213,3 +213,22 @@ def test_a_blocked_display_holds_up_no_chunk_and_shows_the_compile(monkeypatch):
     assert Watched(walking(), display=Blocked()).run().finish == "limit"
     assert "training" not in phases
     assert phases[-1] == "limit"
+
+
+class WithEmptyArrays(Probe):
+    """Empty constants and states, as slicing by a mask makes them, have crashed XLA's compiler."""
+
+    def reset_env(self, key, params):
+        observation, state = super().reset_env(key, params)
+        return observation, State(state.time, (state.position, jnp.zeros((0, 2))))
+
+    def view(self, state):
+        number = jnp.stack(jax.tree.leaves(state.position)[:1])
+        return jnp.concatenate([number, number[np.array([False])]])
+
+    def pay(self, state, action):
+        return 1.0
+
+
+def test_empty_arrays_compile_for_several_devices():
+    assert run(config(WithEmptyArrays, 256, 32, small_ppo(), devices=4)).mean_return == 1

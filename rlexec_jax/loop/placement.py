@@ -1,10 +1,10 @@
 """Where a training run lives: environments split over devices, all else copied to each."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -85,11 +85,18 @@ def placed_chunk(
     trace_rows: int,
 ) -> tuple[training.TrainingState, Packed]:
     """`training.chunk`, with each device on its share. The first device's summary is the run's."""
-    chunk = functools.partial(training.chunk, trace_rows=trace_rows)
     if len(placement.devices) == 1:
-        return chunk(pairing, state, limit, steps)
+        return training.chunk(pairing, state, limit, steps, trace_rows)
+    inputs = pairing.with_agent(device_axis=_AXIS), state, limit, steps
+
+    # An empty array that enters `shard_map` crashes XLA's compiler. So the jit keeps constants
+    # inside, and the arguments' empty arrays cross with one element.
+    @jax.jit
+    def chunk(*filled: Any) -> tuple[training.TrainingState, Packed]:
+        return _filled(training.chunk(*_emptied(filled, inputs), trace_rows=trace_rows))
+
     everywhere = PartitionSpec()
-    return jax.shard_map(
+    reached, summary = jax.shard_map(
         chunk,
         mesh=placement.mesh,
         in_specs=(everywhere, _specs(state), everywhere, everywhere),
@@ -97,4 +104,17 @@ def placed_chunk(
         # The check would refuse ordinary `cond` and `scan` in users' environments. Without it
         # JAX sums no gradient by itself: agents call `sum_over_devices`.
         check_vma=False,
-    )(pairing.with_agent(device_axis=_AXIS), state, limit, steps)
+    )(*_filled(inputs))
+    return _emptied(reached, state), summary
+
+
+def _filled(tree: Any) -> Any:
+    return jax.tree.map(
+        lambda x: x if x.size else jnp.zeros([n or 1 for n in x.shape], x.dtype), tree
+    )
+
+
+def _emptied(tree: Any, like: Any) -> Any:
+    return jax.tree.map(
+        lambda x, y: x if y.size else x[tuple(slice(None if n else 0) for n in y.shape)], tree, like
+    )

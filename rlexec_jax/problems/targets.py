@@ -102,12 +102,8 @@ class Targets(struct.PyTreeNode):
         if not self._varies.any():
             return TargetSet(*map(jnp.asarray, self.configured))
         share = jax.random.uniform(key, self._varies.shape, jnp.float32)
-        return TargetSet(
-            *(
-                jnp.where(jnp.isfinite(least), least + share * (most - least), least)
-                for least, most in zip(self.least, self.most, strict=True)
-            )
-        )
+        ends = zip(self.least, self.most, strict=True)
+        return TargetSet(*(jnp.where(a == b, a, a + share * jnp.subtract(b, a)) for a, b in ends))
 
     def features(self, wanted: TargetSet) -> jax.Array:
         """The values that vary, with -1 and 1 for the ends of their ranges."""
