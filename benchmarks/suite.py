@@ -1,0 +1,68 @@
+"""The cases behind docs/performance.md. Results go to benchmarks/results/.
+
+Usage: python benchmarks/suite.py [rates] [overheads] [time_to_score] [learning] [gpu]
+"""
+
+import sys
+from pathlib import Path
+
+from rlexec_jax.bench.case import LIMIT, Case
+from rlexec_jax.bench.harness import benchmark
+from rlexec_jax.cli.benching import publish
+
+HERE = Path(__file__).parent
+CONFIGS = HERE.parent / "configs"
+SAME_WORK = HERE / "same_work.toml"
+TASKS = ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")
+# PureJaxRL's default.
+FOUR_ENVIRONMENTS = {"agent.num_steps": 128, "agent.num_minibatches": 4}
+# For each peer, the quickest to CartPole's 475 of the settings that were tried.
+TUNED = {
+    "rejax": {},
+    "sb3": {"env.num_envs": 32, "agent.num_minibatches": 2, "agent.num_epochs": 8, LIMIT: 65_536},
+}
+
+
+def rate(task: str, num_envs: int, more: dict[str, object] | None = None, suffix: str = "") -> Case:
+    overrides = {"env.id": task, "env.num_envs": num_envs} | (more or {})
+    name = f"{task} x {num_envs}{suffix}"
+    return Case(name, SAME_WORK, overrides, ("training",), ("rejax",), seconds=3)
+
+
+def learning(name: str, steps: int) -> Case:
+    config = CONFIGS / f"{name}.toml"
+    return Case(name, config, parts=("score",), peers=("rejax",), repeats=8, steps=steps)
+
+
+GROUPS = {
+    "rates": [
+        *(rate(task, num_envs) for task in TASKS for num_envs in (256, 4096)),
+        rate("CartPole-v1", 4, FOUR_ENVIRONMENTS),
+    ],
+    "overheads": [Case("CartPole-v1 x 256", SAME_WORK, peers=("sb3",), seconds=8)],
+    "time_to_score": [
+        Case(
+            "cartpole",
+            CONFIGS / "cartpole.toml",
+            parts=("time_to_score",),
+            peers=tuple(TUNED),
+            score=475,
+            peer_overrides=TUNED,
+        )
+    ],
+    "learning": [
+        learning("cartpole", 2**16),
+        learning("pendulum", 2**19),
+        learning("breakout", 2**19),
+    ],
+    "gpu": [
+        rate("CartPole-v1", num_envs, more | {"executor.network": network}, f", {network}")
+        for num_envs, more in ((4, FOUR_ENVIRONMENTS), (4096, {"agent.num_steps": 64}), (65536, {}))
+        for network in ("xla", "fused")
+    ],
+}
+
+if __name__ == "__main__":
+    (HERE / "results").mkdir(exist_ok=True)
+    for group in sys.argv[1:] or [group for group in GROUPS if group != "gpu"]:
+        publish(benchmark(GROUPS[group]), HERE / "results" / f"{group}.json")

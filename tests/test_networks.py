@@ -1,0 +1,98 @@
+"""Every route through a perceptron, against NumPy in float64."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import config, run, saved, small_ppo
+
+from rlexec_jax import PPO
+from rlexec_jax.core import tiles
+from rlexec_jax.networks import flags
+from rlexec_jax.networks.mlp import Layer, perceptron
+
+
+def by_hand(layers, rows, cotangent):
+    inputs = [rows.astype(float)]
+    for kernel, bias in layers[:-1]:
+        inputs.append(np.tanh(inputs[-1] @ kernel + bias))
+    values, gradients = inputs[-1] @ layers[-1].kernel + layers[-1].bias, []
+    for layer, seen in zip(layers[::-1], inputs[::-1], strict=True):
+        gradients.insert(0, Layer(seen.T @ cotangent, cotangent.sum(0)))
+        to_rows = cotangent @ layer.kernel.T
+        cotangent = to_rows * (1 - seen**2)
+    return values, gradients, to_rows
+
+
+def network(rng, *sizes):
+    return [
+        Layer(np.float32(rng.normal(0, 0.2, (a, b))), np.float32(rng.normal(0, 0.2, b)))
+        for a, b in itertools.pairwise(sizes)
+    ]
+
+
+def assert_close(found, expected):
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("route", ["rows", "columns"])
+@pytest.mark.parametrize("sizes", [(5, 16, 8, 3), (1, 2)])
+def test_values_and_gradients(route, sizes):
+    rng = np.random.default_rng(0)
+    layers = network(rng, *sizes)
+    rows, cotangent = (np.float32(rng.normal(size=(37, n))) for n in (sizes[0], sizes[-1]))
+    with jax.default_matmul_precision("highest"):
+        values, pull_back = jax.vjp(lambda *x: perceptron(*x, "tanh", route), layers, rows)
+        assert_close((values, *pull_back(cotangent)), by_hand(layers, rows, cotangent))
+
+
+@jax.jit
+def through_flags(layers, grids, cotangent):
+    def run(seen):
+        sparse = isinstance(seen, flags.Flags)
+        rows = seen if sparse else seen.reshape(3, 7, -1)
+        values, pull_back = jax.vjp(lambda x: perceptron(x, rows, "tanh", "columns"), layers)
+        return sparse, values.reshape(21, -1), *pull_back(cotangent.reshape(values.shape))
+
+    with jax.default_matmul_precision("highest"):
+        return flags.use_if_sparse(run, grids, lambda total: total)
+
+
+@pytest.mark.parametrize(
+    ("most", "value", "sparse"),
+    [(0, 1, True), (5, 1, True), (16, 1, True), (17, 1, False), (3, 0.5, False), (3, 2, False)],
+)
+def test_grids_of_flags_give_the_same_in_either_form(most, value, sparse):
+    rng = np.random.default_rng(most)
+    layers, cotangent = network(rng, 150, 8, 2), np.float32(rng.normal(size=(21, 2)))
+    rows = np.zeros((21, 150), np.float32)
+    for index, row in enumerate(rows):
+        row[rng.permutation(150)[: max(0, most - index)]] = value
+    rows[20, [0, 15, 16, 149][:most]] = 1
+    taken, *found = through_flags(layers, rows.reshape(3, 7, 10, 15), cotangent)
+    assert taken == sparse
+    assert_close(found, by_hand(layers, rows, cotangent)[:2])
+
+
+@pytest.mark.parametrize("rows", [1, 1000, 1031, 4096, 6000])
+def test_tiles_cover_every_row_once(rows):
+    numbers = jnp.arange(rows)
+    assert tiles.sum_over_tiles(jnp.sum, numbers, "cpu") == rows * (rows - 1) // 2
+    np.testing.assert_array_equal(tiles.map_over_tiles(jnp.negative, numbers, "cpu"), -numbers)
+
+
+class AsOnAnAccelerator(PPO):
+    def learn(self, *arguments):
+        return PPO.learn(self.replace(platform="gpu"), *arguments)
+
+
+def test_the_cpus_shortcuts_change_nothing_that_is_learned():
+    for model, kind in (("cpu", PPO), ("plain", AsOnAnAccelerator)):
+        agent = small_ppo(kind=kind, num_steps=64, num_minibatches=1)
+        run(config("Breakout-MinAtar", 32 * 64, 32, agent, model, devices=1))
+    plain = saved("plain")
+    for name, array in saved("cpu").items():
+        np.testing.assert_allclose(array, plain[name], rtol=1e-2, atol=2e-5, err_msg=name)
