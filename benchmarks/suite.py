@@ -26,7 +26,7 @@ TUNED = {
 def rate(task: str, num_envs: int, more: dict[str, object] | None = None, suffix: str = "") -> Case:
     overrides = {"env.id": task, "env.num_envs": num_envs} | (more or {})
     name = f"{task} x {num_envs}{suffix}"
-    return Case(name, SAME_WORK, overrides, ("training",), ("rejax",), seconds=3)
+    return Case(name, SAME_WORK, overrides, ("training",), ("rejax",), seconds=4)
 
 
 def learning(name: str, steps: int) -> Case:

@@ -54,7 +54,9 @@ def test_one_policy_meets_unseen_feasible_targets(name):
     drawn = np.random.default_rng(0).uniform(*ends, (1000, len(ends[0])))
 
     def solved(rows, mode="infer", **overrides):
-        np.savetxt("t.csv", rows, delimiter=",", header=",".join(targets.element_names), comments="")
+        np.savetxt(
+            "t.csv", rows, delimiter=",", header=",".join(targets.element_names), comments=""
+        )
         options = {"targets": "t.csv", "overrides": overrides, "display": False}
         return make_executor(path, mode=mode, **options).run().details
 

@@ -70,6 +70,7 @@ def test_elements_whole_vectors_empty_cells_and_a_single_column():
     ("text", "words"),
     [
         ("area,stres.max\n1,2\n", "unknown column 'stres.max'.*'stress.max'"),
+        ("area,notes\n1,fine\n", "unknown column 'notes'"),
         ("aera,stres\n1,2\n", "unknown column 'aera'"),
         ("stress\n1\n", "unknown column 'stress'.*'stress.m"),
         ("area,AREA.max\n1,2\n", "set the same target"),
@@ -89,7 +90,7 @@ def test_elements_whole_vectors_empty_cells_and_a_single_column():
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("area\n" + "1\n" * 1_000_001, "at most 1,000,000 rows"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_an_unclear_file_is_refused_with_the_cause(text, words):
     with pytest.raises(BadInput, match=words):
@@ -102,7 +103,7 @@ def test_an_unclear_file_is_refused_with_the_cause(text, words):
 )
 def test_what_is_written_reads_back_exactly(numbers, style):
     write_sheet(Path("t.csv"), {"a": numbers, "b": numbers[::-1]}, style)
-    found = read_sheet(Path("t.csv"), "ab".__contains__).numbers
+    found = read_sheet(Path("t.csv"), ["a", "b"]).numbers
     np.testing.assert_array_equal(found.T, [numbers, numbers[::-1]])
 
 

@@ -33,7 +33,8 @@ def benchmark(cases: Iterable[Case], notify: Callable[[str], None] = print) -> d
 
 
 def _check(case: Case) -> None:
-    load_config(case.config, case.overrides)
+    if load_config(case.config, case.overrides).executor.kind != "rl":
+        raise BadInput('executor.kind: the benchmark times training, so it must be "rl"')
     for names, known, kind in ((case.parts, PARTS, "part"), (case.peers, PEERS, "peer")):
         for name in set(names).difference(known):
             raise BadInput(f"{name!r} is not a {kind} of the benchmark. {suggestion(name, known)}")
@@ -80,6 +81,7 @@ class _Bench:
         probe = self._ours.probe()
         self._num_envs, self._own_limit = probe["env"]["num_envs"], probe["limit"]
         self._update = self._num_envs * probe["steps_per_update"]
+        self._is_problem = "problem" in probe["env"]
         self._rate_of_learning = probe["agent"].get("learning_rate")
         timed = max(round(probe["steps_per_second"] * self._case.seconds), 2 * self._update)
         self._steps = self._settings(0, self._case.steps or timed)[LIMIT]
@@ -151,10 +153,15 @@ class _Bench:
         return {}
 
     def _inference_rate(self, settings: dict[str, Any]) -> float:
+        steps = math.ceil(2 * self._steps / self._num_envs)
+        if self._is_problem:
+            # Its `infer` ends within a few steps; `eval` is the same loop, and goes on.
+            sizes = {"eval.num_envs": self._num_envs, "eval.episodes": math.ceil(steps / 20)}
+            return self._ours.command("eval", settings | sizes)["steps_per_second"]
         endless = {
             "env.termination": "failure",
             "executor.attempts": self._num_envs,
-            "executor.maximum_inference_steps": math.ceil(2 * self._steps / self._num_envs),
+            "executor.maximum_inference_steps": steps,
         }
         return self._ours.command("infer", settings | endless)["steps_per_second"]
 

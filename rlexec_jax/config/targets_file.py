@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlexec_jax.core.errors import BadInput, suggestion
+from rlexec_jax.core.errors import BadInput
 from rlexec_jax.problems.targets import Targets, TargetSet
 from rlexec_jax.store.spreadsheets import MOST_ROWS, Style, read_sheet
 
@@ -30,13 +30,13 @@ def read_targets(path: Path, targets: Targets) -> tuple[TargetSet, Style]:
     for name in columns:
         folded[_fold(name)].append(name)
     most_rows = min(MOST_ROWS, _MOST_NUMBERS // len(targets.configured.low))
-    sheet = read_sheet(path, lambda typed: _fold(typed) in folded, most_rows)
+    sheet = read_sheet(path, columns, _fold, most_rows)
     wanted = configured_targets(targets, len(sheet.numbers))
     set_by: dict[tuple[str, int], str] = {}
     for typed, numbers in zip(sheet.header, sheet.numbers.T, strict=True):
-        names = [typed] if typed in columns else folded.get(_fold(typed), [])
-        if len(names) != 1:
-            raise BadInput(f"{path}: unknown column {typed!r}. {suggestion(typed, columns)}")
+        names = [typed] if typed in columns else folded[_fold(typed)]
+        if len(names) > 1:
+            raise BadInput(f"{path}: column {typed!r} could be {' or '.join(map(repr, names))}")
         key, elements = columns[names[0]]
         for element in elements:
             if (key, element) in set_by:
@@ -67,6 +67,6 @@ def _columns(targets: Targets) -> dict[str, _Column]:
 
 
 def _fold(name: str) -> str:
-    """`Gain.Min[0, 1]` means `gain[0][1].min`."""
-    name = "".join(name.casefold().split()).replace(",", "][")
+    """`Loop Gain.Min[0, 1]` means `loop_gain[0][1].min`."""
+    name = re.sub(r"[\s_]", "", name.casefold()).replace(",", "][")
     return re.sub(r"(\.(?:min|max|equals))(\[.*\])$", r"\2\1", name)

@@ -9,6 +9,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 CACHE_BYTES = 2**30
 _CPU_FLAGS = {
+    "xla_cpu_prefer_vector_width": "512",
     # By default XLA aborts the process if one device lags by 40 s, as it does after Ctrl-Z.
     "xla_cpu_collective_call_terminate_timeout_seconds": "31536000",
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": "31536000",

@@ -13,7 +13,10 @@ from rlexec_jax.core.errors import BadInput
 
 def strict_json(value: Any, indent: int | None = None) -> str:
     """JSON that any parser takes: NaN and infinity become null."""
-    return json.dumps(_finite(value), indent=indent, allow_nan=False)
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except ValueError:  # Only then the slow walk through every value.
+        return json.dumps(_finite(value), indent=indent, allow_nan=False)
 
 
 def _finite(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rlexec_jax.core.errors import BadInput
+from rlexec_jax.core.errors import BadInput, suggestion
 from rlexec_jax.store.files import read_text, replacing
 
 MOST_ROWS = 1_000_000
@@ -40,13 +40,25 @@ class Sheet:
     style: Style
 
 
-def read_sheet(path: Path, is_column: Callable[[str], bool], most_rows: int = MOST_ROWS) -> Sheet:
-    """The header is the last line above the numbers. Lines above it are a title."""
+def read_sheet(
+    path: Path,
+    columns: Iterable[str],
+    fold: Callable[[str], str] = str.casefold,
+    most_rows: int = MOST_ROWS,
+) -> Sheet:
+    """The header has some of `columns`, spelled any way that folds alike. A title may be above."""
+    known = set(map(fold, columns))
+
+    def is_column(name: str) -> bool:
+        return fold(name) in known
+
     text = read_text(path, _MOST_MEBIBYTES)
     try:
         separator = _separator(text, is_column)
         rows = _rows(text, separator)
         header, first = _header(rows, is_column)
+        for name in itertools.filterfalse(is_column, filter(None, header)):
+            raise BadInput(f"unknown column {name!r}. {suggestion(name, columns)}")
         body = list(itertools.islice(itertools.chain(first, rows), most_rows + 1))
         if not body:
             raise BadInput("it has no rows of numbers")
