@@ -93,7 +93,8 @@ def placed_chunk(
     # inside, and the arguments' empty arrays cross with one element.
     @jax.jit
     def chunk(*filled: Any) -> tuple[training.TrainingState, Packed]:
-        return _filled(training.chunk(*_emptied(filled, inputs), trace_rows=trace_rows))
+        pairing, state, limit, steps = _emptied(filled, inputs)
+        return _filled(training.chunk(pairing, state, limit, steps, trace_rows))
 
     everywhere = PartitionSpec()
     reached, summary = jax.shard_map(
