@@ -38,6 +38,9 @@ GROUPS = {
     "rates": [
         *(rate(task, num_envs) for task in TASKS for num_envs in (256, 4096)),
         rate("CartPole-v1", 4, FOUR_ENVIRONMENTS),
+        # Tasks and shapes that nothing was tuned to.
+        rate("Acrobot-v1", 1000, {"agent.hidden": [96, 96, 96], "agent.activation": "relu"}),
+        rate("SpaceInvaders-MinAtar", 512, {"agent.hidden": [128, 128]}),
     ],
     "overheads": [Case("CartPole-v1 x 256", SAME_WORK, peers=("sb3",), seconds=8)],
     "time_to_score": [

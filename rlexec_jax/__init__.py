@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlexec_jax.agents.ppo import PPO as PPO
-    from rlexec_jax.config.design_tasks import design_environment as design_environment
+    from rlexec_jax.config.design_environment import design_environment as design_environment
     from rlexec_jax.config.schema import RLExecutorConfig as RLExecutorConfig
     from rlexec_jax.core.agent import Agent as Agent
     from rlexec_jax.core.agent import PerEnvironment as PerEnvironment
@@ -41,7 +41,7 @@ _HOMES = {
     "RLExecutorConfig": "config.schema",
     "Result": "executors.result",
     "Transition": "core.agent",
-    "design_environment": "config.design_tasks",
+    "design_environment": "config.design_environment",
     "make_executor": "executors.kinds",
     "static": "core.agent",
     "use_all_cores": "executors.runtime",

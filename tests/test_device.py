@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src import array
-from support import StopsAt, assert_same_bits, config, json_lines, run, saved, small_ppo
+from support import Notices, StopsAt, assert_same_bits, config, json_lines, run, saved, small_ppo
 from toys import Probe, Scripted, State, Walk
 
 from rlexec_jax import PPO, RLExecutor
 from rlexec_jax.core.count import Count
 from rlexec_jax.executors import pacing, training
 from rlexec_jax.loop.packing import Packed, pack
+from rlexec_jax.networks import fused
 
 
 def walking(model="m", steps=2048, **executor):
@@ -92,21 +93,43 @@ def test_many_chunks_and_other_traced_settings_compile_nothing(one_update_per_ch
     assert compiles(**changes, **{"executor.maximum_training_steps": 999}) == []
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar"])
-def test_the_training_chunk_lowers_for_accelerators(platform, task, monkeypatch):
+def lowered_for(platform, settings, monkeypatch):
     lowered, chunk = [], training.chunk
 
     class Elsewhere:
-        def lower(self, *arguments):
-            lowered.append(chunk.trace(*arguments).lower(lowering_platforms=(platform,)).as_text())
+        def lower(self, pairing, *rest):
+            traced = chunk.trace(pairing.with_agent(platform=platform), *rest)
+            lowered.append(traced.lower(lowering_platforms=(platform,)).as_text())
             raise SystemExit
 
     monkeypatch.setattr(training, "chunk", Elsewhere())
+    monkeypatch.setattr(training, "compile_all", lambda first_state, chunk: chunk())
     with pytest.raises(SystemExit):
-        run(config(task, 4096, 64))
-    assert "stablehlo.while" in lowered[0]
-    assert not any(word in lowered[0] for word in ("callback", "infeed", "outfeed", ".sort"))
+        run(settings)
+    return lowered[0]
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("task", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar"])
+def test_the_training_chunk_lowers_for_accelerators(platform, task, monkeypatch):
+    lowered = lowered_for(platform, config(task, 4096, 64), monkeypatch)
+    assert "stablehlo.while" in lowered
+    assert not any(word in lowered for word in ("callback", "infeed", "outfeed", ".sort"))
+
+
+@pytest.mark.parametrize(("hidden", "path"), [([64, 64], "fused"), ([256], "xla")])
+def test_training_lowers_with_the_fused_kernel_where_it_applies(hidden, path, monkeypatch):
+    monkeypatch.setattr(fused, "device_problem", lambda device: None)
+    settings = config("CartPole-v1", 4096, 64, {"hidden": hidden}, network="fused")
+    covered = path == "fused" and not fused.why_not((4, 64, 64, 2), "tanh")
+    assert ("mosaic_gpu" in lowered_for("cuda", settings, monkeypatch)) == covered
+
+
+def test_without_a_hopper_gpu_the_result_says_that_xla_ran(monkeypatch):
+    monkeypatch.setattr(fused, "device_problem", lambda device: "no such GPU")
+    told = Notices()
+    assert run(walking(steps=128, network="fused"), display=told).details["network"] == "xla"
+    assert "no such GPU" in told[0]
 
 
 class PlainDescent(PPO):
@@ -207,7 +230,7 @@ def test_a_blocked_display_holds_up_no_chunk_and_shows_the_compile(monkeypatch):
             super().update_display(**figures)
             if figures.get("phase") == "compiling":
                 assert compiling_shown.wait(300)
-            if self.result:
+            if figures.get("phase") == "limit":
                 trained.set()
 
     assert Watched(walking(), display=Blocked()).run().finish == "limit"

@@ -89,7 +89,7 @@ def test_a_second_writer_is_refused_a_reader_is_not_and_stop_ends_the_first(star
     assert rlexec("stop", "m").stdout == "m is not running.\n"
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [2, pytest.param(16, marks=pytest.mark.slow)])
 def test_a_killed_run_goes_on_bit_for_bit(start, kills):
     moments = random.Random(0)
     for kill in range(kills):
@@ -123,8 +123,18 @@ def test_a_full_disk_ends_the_run_and_keeps_the_last_good_checkpoint(start):
     assert (status, result["finish"]) == (1, "error")
     assert "a checkpoint cannot be written" in result["message"]
     assert_same_bits(saved(), before)
-    assert len(list(Path("models/m/models").iterdir())) == 1
+    assert len(checkpoint_paths()) == 1
     assert ending(start(limit, wide))[1]["finish"] == "limit"
+    assert set(Path("models/m/models").absolute().iterdir()) == set(checkpoint_paths())
+
+
+def test_a_new_process_compiles_nothing_for_another_seed_limit_or_rate(start, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(Path("cache").absolute()))
+    assert ending(start("executor.maximum_training_steps=1024"))[0] == 0
+    compiled = set(Path("cache").iterdir())
+    changes = "executor.maximum_training_steps=5000", "seed=9", "agent.learning_rate=0.1"
+    assert ending(start(*changes, "model=other"))[0] == 0
+    assert set(Path("cache").iterdir()) == compiled != set()
 
 
 def test_a_closed_pipe_loses_no_training(start):

@@ -1,18 +1,10 @@
 """From a configuration with a `[problem]` to its environment."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
-
-import jax
-
-from rlexec_jax.config.loading import ConfigSource, load_config
 from rlexec_jax.config.problems import build_problem
 from rlexec_jax.config.references import stable_name
 from rlexec_jax.config.schema import Config
 from rlexec_jax.config.tasks import Task
-from rlexec_jax.core.errors import BadInput
-from rlexec_jax.envs.design import KINDS, DesignAdapter, DesignEnv, DesignParams
+from rlexec_jax.envs.design import KINDS, DesignAdapter, DesignParams
 from rlexec_jax.envs.gymnax_adapter import gymnax_env_data
 from rlexec_jax.problems.built_in import WORLDS
 from rlexec_jax.problems.problem import Problem
@@ -65,19 +57,3 @@ def _fit(problem: Problem, config: Config) -> dict[str, str]:
         words += [f"varying over {vary}"] * target.varies
         fit[f"problem.targets.{target.name}"] = " ".join(words)
     return fit
-
-
-def design_environment(
-    config: ConfigSource, overrides: Mapping[str, Any] | None = None, starts: int = 65_536
-) -> tuple[DesignEnv, DesignParams]:
-    """A problem's gymnax environment and its parameters, for other trainers.
-
-    gymnax's `step` computes a reset every time, so that many `starts` are evaluated once, here.
-    """
-    loaded = load_config(config, overrides)
-    if loaded.problem is None:
-        raise BadInput("the configuration has no [problem]")
-    adapter: Any = build_design_task(loaded).env_data.environment
-    keys = jax.random.split(jax.random.key(loaded.seed), starts)
-    points = jax.jit(jax.vmap(adapter.env.draw_start, (0, None)))(keys, adapter.params)
-    return adapter.env, dataclasses.replace(adapter.params, starts=points)

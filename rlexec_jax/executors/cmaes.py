@@ -10,9 +10,12 @@ import numpy as np
 
 from rlexec_jax.core import trees
 from rlexec_jax.executors.base import BaseExecutor
+from rlexec_jax.executors.compiling import require_memory
 from rlexec_jax.executors.result import Result
 
 _MOST_STRATEGIES = 128
+# Of a generation or a covariance, with the copies that a step makes.
+_BYTES_PER_NUMBER = 32
 _FIRST_SPREAD = 0.25
 # A strategy starts anew when its best miss has not fallen by this share for a while.
 _PROGRESS = 0.01
@@ -80,6 +83,9 @@ class CMAESExecutor(BaseExecutor):
         population = table.population or 4 * (4 + int(3 * math.log(len(parameters))))
         open_sets = context.open_sets()
         size = min(len(open_sets) * table.attempts, max(_MOST_STRATEGIES, table.attempts))
+        numbers = (population + len(parameters)) * len(parameters)
+        subject = f"executor.attempts = {table.attempts}, executor.population = {population}"
+        require_memory(_BYTES_PER_NUMBER * size * numbers, (), subject)
         seeds = np.random.SeedSequence(context.config.seed).generate_state(size)
         generation = functools.partial(
             _next_generation,
