@@ -16,7 +16,7 @@ SAME_WORK = HERE / "same_work.toml"
 TASKS = ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")
 # PureJaxRL's default.
 FOUR_ENVIRONMENTS = {"agent.num_steps": 128, "agent.num_minibatches": 4}
-# For each peer, the quickest to CartPole's 475 of the settings that were tried.
+# Changes to configs/cartpole.toml. SB3 pays most for a step, so it takes fewer.
 TUNED = {
     "rejax": {},
     "sb3": {"env.num_envs": 32, "agent.num_minibatches": 2, "agent.num_epochs": 8, LIMIT: 65_536},

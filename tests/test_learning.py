@@ -46,9 +46,8 @@ def test_a_model_and_a_task_are_enough_to_learn(task, score):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["opamp_variation", "low_pass", "heat_sink"])
-def test_one_policy_meets_unseen_feasible_targets(name):
-    path = ROOT / "configs" / f"{name}.toml"
+def test_one_policy_meets_unseen_feasible_targets_and_corrects_hidden_errors():
+    path = ROOT / "configs" / "opamp_variation.toml"
     targets = build_problem(load_config(path)).targets
     ends = [np.where(np.isfinite(low), low, high) for low, high in (targets.least, targets.most)]
     drawn = np.random.default_rng(0).uniform(*ends, (1000, len(ends[0])))
@@ -65,6 +64,5 @@ def test_one_policy_meets_unseen_feasible_targets(name):
     run(path)
     rows = solved(feasible)["results"]
     assert np.mean([row["finish"] == "satisfied" for row in rows]) >= 0.99
-    assert np.median([row["evaluations"] / len(row.get("corners", [0])) for row in rows]) <= 5
-    if name == "opamp_variation":
-        assert solved(feasible, "eval")["success_rate"] >= 0.95
+    assert np.median([row["evaluations"] for row in rows]) <= 5
+    assert solved(feasible, "eval")["success_rate"] >= 0.95

@@ -11,6 +11,9 @@ from rlexec_jax.problems.exact import batch_size, measure_exactly
 from rlexec_jax.problems.problem import Problem
 from rlexec_jax.problems.targets import TargetSet, Verdict, satisfaction_quality
 
+# The display's means are of this many sets, so that a step costs the same for any number.
+_SETS_IN_MEANS = 4096
+
 
 class Findings:
     def __init__(self, problem: Problem, wanted: TargetSet, limit: int) -> None:
@@ -77,7 +80,7 @@ class Findings:
         """For the display. The rate counts from the first call, and leaves compiling out."""
         self._started = self._started or (time.perf_counter(), compile_seconds)
         seconds = time.perf_counter() - self._started[0] - (compile_seconds - self._started[1])
-        total, first = self.total, slice(4096)
+        total, first = self.total, slice(_SETS_IN_MEANS)
         return {
             "steps": total.steps * self.attempts,
             "limit": self.limit * self.attempts if self.sets == 1 else None,

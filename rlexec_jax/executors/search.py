@@ -34,7 +34,7 @@ class Search:
         wanted, self._style = configured_targets(problem.targets), Style()
         if file:
             wanted, self._style = read_targets(file, problem.targets)
-        if output and (output.is_dir() or not output.parent.is_dir()):
+        if output and not (output.is_file() or (output.parent.is_dir() and not output.exists())):
             raise BadInput(f"--output {output}: should be a file in a folder that exists")
         if output and file and output.exists() and output.samefile(file):
             raise BadInput(f"--output {output}: that would overwrite the targets")

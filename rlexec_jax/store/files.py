@@ -30,6 +30,7 @@ def _finite(value: Any) -> Any:
 @contextmanager
 def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
     """A file that takes the place of `path` once it is whole."""
+    path = path.resolve()
     draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("w", encoding=encoding, newline="") as file:
