@@ -5,6 +5,19 @@ from typing import Annotated
 
 import typer
 
+from rlexec_jax.cli import project
+from rlexec_jax.cli.options import (
+    MODELS,
+    AsJson,
+    ConfigFile,
+    ModelName,
+    Models,
+    Overrides,
+    TargetsFile,
+    TraceFile,
+    Weights,
+)
+
 app = typer.Typer(
     help="Train a reinforcement-learning agent on the device, and run it until it succeeds.",
     add_completion=False,
@@ -12,25 +25,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML configuration.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Replace a setting; may be repeated."),
-]
-Models = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the models.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-TraceFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write each step of environment 0 as JSON.")
-]
-Weights = Annotated[
-    str | None,
-    typer.Option(metavar="WHICH", help="Which weights: latest (default), best, or a run's number."),
-]
-TargetsFile = Annotated[
-    Path | None, typer.Option(metavar="FILE.csv", help="A problem's sets of targets, one in a row.")
-]
-MODELS = Path("models")
 
 
 @app.command()
@@ -133,7 +127,7 @@ def bench(
 
 @app.command()
 def stop(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="The model's name.")],
+    model: ModelName,
     models: Models = MODELS,
     as_json: AsJson = False,
 ) -> None:
@@ -149,6 +143,9 @@ def list_models(models: Models = MODELS, as_json: AsJson = False) -> None:
     from rlexec_jax.cli.managing import show_models
 
     show_models(models, as_json)
+
+
+app.add_typer(project.app)
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from rlexec_jax.config.problem_schema import ProblemConfig
+from rlexec_jax.config.surrogate_schema import SurrogateConfig
 from rlexec_jax.config.validation import Table, key_error
 from rlexec_jax.core.errors import suggestion
 from rlexec_jax.store.model import name_problem
@@ -87,6 +88,7 @@ class Config(Table):
     agent: AgentConfig = AgentConfig()
     executor: RLExecutorConfig = RLExecutorConfig()
     eval: EvalConfig = EvalConfig()
+    surrogate: SurrogateConfig = SurrogateConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 

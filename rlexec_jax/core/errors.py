@@ -1,4 +1,4 @@
-"""Bad input, and the wording of its messages."""
+"""What cuts a run short, and the wording of its messages."""
 
 import difflib
 import sysconfig
@@ -17,6 +17,18 @@ _NOT_THE_USERS = (
 
 class BadInput(ValueError):
     """The run was refused before any work. The message names the cause."""
+
+
+class Interrupted(BaseException):
+    """A stop ended a call of a host world. An `except Exception` around the call does not see it."""
+
+
+class OutOfEvaluations(Interrupted):
+    """The call would have gone past `maximum_evaluations`."""
+
+
+class WorldFailed(RuntimeError):
+    """A host world fails on every call. The message has its own error text."""
 
 
 def spelled_as(name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,10 @@
 """Where a run stands."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+STEP_QUALITY_EDGES = (-0.3, -0.1, -0.03, -0.01, -0.001, 0.001, 0.01, 0.03, 0.1, 0.3)
+"""Between the bins of `step_quality_counts`. The outer two reach to -1 and 1."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,14 @@ class Progress:
     """Of targets."""
     solved: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
+    step_quality_counts: list[int] | None = None
+    """A histogram of the batch's step qualities at its last step."""
+    evaluations: int | None = None
+    """Calls of a host world."""
+    targets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """In a search, for its first set: each target's bounds, `current`, `best` and `holds`."""
+    leaders: list[dict[str, Any]] = field(default_factory=list)
+    """In a sweep, its best settings so far: `overrides`, `score`, `mean_return` and `steps`."""
 
     @property
     def seconds_left(self) -> float | None:

@@ -12,7 +12,7 @@ from rlexec_jax.store.lines import JsonLines, Line
 
 # Lines lie at least this share of the elapsed time apart: a year's run has under 25,000.
 _SPACING = 1 / 2000
-_LEFT_OUT = ("phase", "limit", "compile_seconds", "sets", "solved", "metrics")
+_LEFT_OUT = ("phase", "limit", "compile_seconds", "sets", "solved", "metrics", "targets", "leaders")
 
 
 class MetricsLog(JsonLines):
