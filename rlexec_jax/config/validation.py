@@ -1,6 +1,7 @@
 """Validation with pydantic, and one readable message for the first fault."""
 
 import dataclasses
+import functools
 import math
 import reprlib
 import typing
@@ -116,6 +117,11 @@ _PLAIN_WORDS = {
 
 def table_of(dataclass: type, skip: Iterable[str] = ()) -> type[Table]:
     """A table with the fields, types and defaults of a dataclass."""
+    return _table_of(dataclass, frozenset(skip))
+
+
+@functools.lru_cache(maxsize=32)
+def _table_of(dataclass: type, skip: frozenset[str]) -> type[Table]:
     hints = typing.get_type_hints(dataclass, include_extras=True)
     fields: dict[str, Any] = {
         field.name: (hints[field.name], _default(field))

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 
 from rlexec_jax.core.spaces import Space
@@ -49,7 +50,10 @@ class Agent(struct.PyTreeNode):
     observation_space: Space = static(kw_only=True)
     action_space: Space = static(kw_only=True)
     num_envs: int = static(1, kw_only=True)
+    padding: int = static(0, kw_only=True)
+    """How many of `num_envs`, the last, only even out the devices. No step of theirs is valid."""
     device_axis: str | None = static(kw_only=True)
+    trials_axis: str | None = static(kw_only=True)
     platform: str = static("cpu", kw_only=True)
     fused: bool = static(False, kw_only=True)
     """Whether to use the fused GPU kernel for the networks that it covers."""
@@ -58,6 +62,9 @@ class Agent(struct.PyTreeNode):
     """The fields under which saved weights have their meaning. Loading refuses other values."""
     defaults_for_problems: ClassVar[dict[str, Any]] = {}
     """Defaults that replace the fields' own on a design problem."""
+    default_num_envs: ClassVar[int | None] = None
+    default_steps: ClassVar[int | None] = None
+    """For a run that leaves these out. None leaves them to the executor."""
 
     @property
     def steps_per_update(self) -> int:
@@ -106,6 +113,17 @@ class Agent(struct.PyTreeNode):
     def splits_over(self, devices: int) -> bool:
         """Whether the agent can learn with its environments split over this many devices."""
         return False
+
+    def devices_that_pay(self, available: int) -> int:
+        """With under 8 environments each, devices wait for one another more than they work."""
+        return max(1, min(available, self.num_envs // 8))
+
+    def sum_over_trials(self, count: Any) -> Any:
+        """The total over a sweep's trials. A branch on it stays a branch under their `vmap`."""
+        return jax.lax.psum(jnp.int32(count), self.trials_axis) if self.trials_axis else count
+
+    def in_any_trial(self, condition: jax.Array) -> jax.Array:
+        return self.sum_over_trials(condition) > 0
 
     def sum_over_devices(self, tree: Tree) -> Tree:
         """For agents that split: the total of a value that each device has for its own share."""

@@ -20,7 +20,7 @@ class BadInput(ValueError):
 
 
 class Interrupted(BaseException):
-    """A stop ended a call of a host world. An `except Exception` around the call does not see it."""
+    """A stop ended a call of a host world. An `except Exception` around it does not see it."""
 
 
 class OutOfEvaluations(Interrupted):

@@ -59,6 +59,7 @@ class Reporter:
             "failed_evaluations": int(summary.totals.failed_evaluations),
             "satisfaction_quality": float(summary.satisfaction_quality),
             "step_quality": float(summary.step_quality),
+            "step_quality_counts": summary.step_quality_counts.tolist(),
             "mean_return": None if math.isnan(summary.mean_return) else float(summary.mean_return),
             "steps_per_second": self._rate(),
             "metrics": {name: value.tolist() for name, value in summary.metrics.items()},

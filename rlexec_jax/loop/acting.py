@@ -10,7 +10,7 @@ from rlexec_jax.loop import step
 from rlexec_jax.loop.packing import Packed, pack
 from rlexec_jax.loop.pairing import Pairing
 from rlexec_jax.loop.starts import Spare
-from rlexec_jax.loop.summary import Summary, Totals
+from rlexec_jax.loop.summary import Summary, Totals, summarise
 from rlexec_jax.loop.trace import Trace, empty_trace, extend
 
 
@@ -19,6 +19,12 @@ class Watcher(Protocol):
 
     @property
     def finished(self) -> jax.Array: ...
+
+    def stepping(self, size: int) -> jax.Array:
+        """The environments whose next step it will notice. A host spares the others' calls."""
+
+    def restarting(self, size: int) -> jax.Array:
+        """Those whose next episode it may notice."""
 
     def after(self, stepped: step.Stepped) -> Self: ...
 
@@ -44,6 +50,11 @@ class Latch(NamedTuple):
     @property
     def finished(self) -> jax.Array:
         return self.succeeded
+
+    def stepping(self, size: int) -> jax.Array:
+        return jnp.full(size, ~self.succeeded)
+
+    restarting = stepping
 
     def after(self, stepped: step.Stepped) -> "Latch":
         record = stepped.record
@@ -83,6 +94,11 @@ class Tally(NamedTuple):
     @property
     def finished(self) -> jax.Array:
         return (self.remaining == 0).all()
+
+    def stepping(self, size: int) -> jax.Array:
+        return self.remaining > 0
+
+    restarting = stepping
 
     def after(self, stepped: step.Stepped) -> "Tally":
         record = stepped.record
@@ -126,34 +142,35 @@ def chunk(
 
     def unfinished(carry: Carry) -> jax.Array:
         state, _, _, taken = carry
-        return (taken < steps) & ~state.watcher.finished
+        return (taken < steps) & pairing.agent.in_any_trial(~state.watcher.finished)
 
     def one_step(carry: Carry) -> Carry:
         state, spare, trace, taken = carry
         batch, draws = step.draw(pairing, state.batch, 1)
-        stepped = step.advance(pairing, weights, batch, spare, jax.tree.map(lambda x: x[0], draws))
-        record = stepped.record
-        totals = state.totals.plus(
-            jnp.int32(1), record.ended.sum(), record.failed_evaluations.sum()
-        )
-        trace = extend(trace, jax.tree.map(lambda rows: rows[None], record), taken)
-        state = ActingState(stepped.batch, totals, state.watcher.after(stepped))
-        return state, stepped.spare, trace, taken + 1
+        draws = jax.tree.map(lambda x: x[0], draws)
+        stepped, spare = step.advance(pairing, weights, batch, spare, draws)
+        state, trace = observe(state, stepped, trace, taken)
+        return state, spare, trace, taken + 1
 
     state, _, trace, _ = jax.lax.while_loop(
         unfinished,
         one_step,
         (state, step.no_spare(state.batch), empty_trace(trace_rows), jnp.int32(0)),
     )
+    return state, summary_of(pairing, state, trace)
+
+
+def observe(
+    state: ActingState, stepped: step.Stepped, trace: Trace | None, row: jax.Array
+) -> tuple[ActingState, Trace | None]:
+    record = stepped.record
+    totals = state.totals.plus(jnp.int32(1), record.ended.sum(), record.failed_evaluations.sum())
+    trace = extend(trace, jax.tree.map(lambda rows: rows[None], record), row)
+    return ActingState(stepped.batch, totals, state.watcher.after(stepped)), trace
+
+
+def summary_of(pairing: Pairing, state: ActingState, trace: Trace | None) -> Packed:
     watcher: Watcher = state.watcher
-    return_sum, returns = step.recent_return_totals(state.batch)
-    summary = Summary(
-        totals=state.totals,
-        satisfaction_quality=state.batch.satisfaction_quality.mean(),
-        step_quality=state.batch.step_quality.mean(),
-        mean_return=return_sum / returns,
-        halted=watcher.finished,
-        metrics={},
-        trace=trace,
-    )
-    return state, pack(watcher.amend(summary))
+    own = {"totals": state.totals, "halted": watcher.finished, "metrics": {}, "trace": trace}
+    counted = jnp.ones(len(state.batch.episodes_ended), bool)
+    return pack(watcher.amend(summarise(pairing.agent, state.batch, counted, **own)))

@@ -17,12 +17,13 @@ class Packed(struct.PyTreeNode):
     leaves: tuple[jax.ShapeDtypeStruct, ...] = static()
 
     def read(self) -> Any:
-        """Wait for the device, and return the tree as NumPy arrays."""
+        """Wait for the device, and return the tree as NumPy arrays, with any axis for trials."""
         words = np.asarray(self.words.addressable_data(0))
+        trials = words.shape[:-1]
         ends = np.cumsum([math.prod(leaf.shape) for leaf in self.leaves])
         arrays = [
-            part.view(_word_type(leaf.dtype)).astype(leaf.dtype).reshape(leaf.shape)
-            for part, leaf in zip(np.split(words, ends[:-1]), self.leaves, strict=True)
+            part.view(_word_type(leaf.dtype)).astype(leaf.dtype).reshape(trials + leaf.shape)
+            for part, leaf in zip(np.split(words, ends[:-1], axis=-1), self.leaves, strict=True)
         ]
         return jax.tree.unflatten(self.structure, arrays)
 

@@ -55,6 +55,12 @@ class Searches(NamedTuple):
     def finished(self) -> jax.Array:
         return ~self._open.any()
 
+    def stepping(self, size: int) -> jax.Array:
+        return jnp.repeat(self._open, size // len(self.steps_allowed))
+
+    def restarting(self, size: int) -> jax.Array:
+        return jnp.repeat(self.best.miss > 0, size // len(self.steps_allowed))
+
     def after(self, stepped: step.Stepped) -> "Searches":
         record, sets = stepped.record, len(self.steps_allowed)
 

@@ -28,12 +28,13 @@ class Spare(NamedTuple):
     for_episode: jax.Array
 
 
-def draw_starts(pairing: Pairing, origin: Origin, episode: jax.Array) -> Spare:
-    def draw(origin: Origin, episode: jax.Array) -> Start:
-        key = jax.random.fold_in(origin.key, episode)
-        return pairing.for_episode(origin.task, episode).reset(key)
+def draw_start(pairing: Pairing, origin: Origin, episode: jax.Array) -> Start:
+    key = jax.random.fold_in(origin.key, episode)
+    return pairing.for_episode(origin.task, episode).reset(key)
 
-    return Spare(jax.vmap(draw)(origin, episode), episode)
+
+def draw_starts(pairing: Pairing, origin: Origin, episode: jax.Array) -> Spare:
+    return Spare(jax.vmap(draw_start, (None, 0, 0))(pairing, origin, episode), episode)
 
 
 def refill(
@@ -42,7 +43,7 @@ def refill(
     """Make sure that each environment that has ended has the start of its `wanted` episode."""
 
     def lacking(spare: Spare) -> jax.Array:
-        return (ended & (spare.for_episode != wanted)).any()
+        return pairing.agent.in_any_trial((ended & (spare.for_episode != wanted)).any())
 
     def redraw_all(spare: Spare) -> Spare:
         # Tied to the carry, or XLA would move the draw out of the loop and always make it.

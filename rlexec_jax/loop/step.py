@@ -70,7 +70,6 @@ class Record(NamedTuple):
 
 class Stepped(NamedTuple):
     batch: Batch
-    spare: Spare
     transition: Transition
     record: Record
     info: dict[str, Any]
@@ -82,7 +81,7 @@ def first_batch(pairing: Pairing, key: jax.Array, size: int, task: Any = None) -
     origin = Origin(keys[0], task)
     episode = jnp.zeros(size, jnp.uint32)
     return Batch(
-        episode=jax.vmap(_begin)(draw_starts(pairing, origin, episode).start),
+        episode=jax.vmap(begin)(draw_starts(pairing, origin, episode).start),
         episodes_ended=episode,
         recent_returns=jnp.full((size, -(-RECENT_EPISODES // size)), jnp.nan, jnp.float32),
         satisfaction_quality=jnp.zeros(size, jnp.float32),
@@ -104,19 +103,29 @@ def draw(pairing: Pairing, batch: Batch, steps: int) -> tuple[Batch, Draws]:
     return batch._replace(key=keys[-1]), Draws(noise, keys[steps:-1])
 
 
-def advance(pairing: Pairing, weights: Any, batch: Batch, spare: Spare, draws: Draws) -> Stepped:
+def advance(
+    pairing: Pairing, weights: Any, batch: Batch, spare: Spare, draws: Draws
+) -> tuple[Stepped, Spare]:
     action, extras = act(pairing, weights, batch, draws.noise)
     outcome = jax.vmap(pairing.step)(draws.step_key, batch.episode.state, action)
-    batch, transition, record = jax.vmap(_record, (None, 0, 0, 0, 0))(
-        pairing, batch, action, extras, outcome
+    stepped = account(pairing, batch, action, extras, outcome)
+    spare = refill(pairing, batch.origin, spare, batch.episodes_ended + 1, stepped.record.ended)
+    return restart(pairing, stepped, spare.start), spare
+
+
+def account(pairing: Pairing, batch: Batch, action: Any, extras: Any, outcome: Outcome) -> Stepped:
+    """The step, before the episodes that it ended have started afresh."""
+    recorded = jax.vmap(_record, (None, 0, 0, 0, 0))(pairing, batch, action, extras, outcome)
+    return Stepped(*recorded, outcome.info)
+
+
+def restart(pairing: Pairing, stepped: Stepped, starts: Start) -> Stepped:
+    batch, ended = stepped.batch, stepped.record.ended
+    fresh = jax.vmap(begin)(jax.vmap(pairing.restart)(batch.episode.state, starts))
+    episode = trees.select(ended, fresh, batch.episode)
+    return stepped._replace(
+        batch=batch._replace(episode=episode, episodes_ended=batch.episodes_ended + ended)
     )
-    spare = refill(pairing, batch.origin, spare, batch.episodes_ended + 1, record.ended)
-    fresh = jax.vmap(_begin)(jax.vmap(pairing.restart)(outcome.state, spare.start))
-    batch = batch._replace(
-        episode=trees.select(record.ended, fresh, batch.episode),
-        episodes_ended=batch.episodes_ended + record.ended,
-    )
-    return Stepped(batch, spare, transition, record, outcome.info)
 
 
 def act(pairing: Pairing, weights: Any, batch: Batch, noise: Any) -> tuple[Any, Any]:
@@ -133,9 +142,9 @@ def act(pairing: Pairing, weights: Any, batch: Batch, noise: Any) -> tuple[Any, 
     return jax.vmap(act_once)(batch.episode.observation, batch.episode.info, noise)
 
 
-def recent_return_totals(batch: Batch) -> tuple[jax.Array, jax.Array]:
-    """The sum and the number of the recent returns."""
-    known = ~jnp.isnan(batch.recent_returns)
+def recent_return_totals(batch: Batch, counted: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The sum and the number of the recent returns of the environments that are counted."""
+    known = ~jnp.isnan(batch.recent_returns) & counted[:, None]
     return jnp.where(known, batch.recent_returns, 0.0).sum(), known.sum()
 
 
@@ -193,7 +202,7 @@ def _record(
     return batch, transition, record
 
 
-def _begin(start: Start) -> Episode:
+def begin(start: Start) -> Episode:
     finite = trees.all_finite(start.observation)
     return Episode(
         observation=trees.select(finite, start.observation, trees.zeros_like(start.observation)),

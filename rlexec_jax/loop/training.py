@@ -12,7 +12,7 @@ from rlexec_jax.loop import step
 from rlexec_jax.loop.packing import Packed, pack
 from rlexec_jax.loop.pairing import Pairing
 from rlexec_jax.loop.starts import Spare
-from rlexec_jax.loop.summary import Summary, Totals
+from rlexec_jax.loop.summary import Totals, summarise
 from rlexec_jax.loop.trace import Trace, empty_trace, extend
 
 
@@ -32,6 +32,15 @@ class TrainingState(NamedTuple):
     totals: Totals
     best: Best
     diverged: jax.Array
+
+
+class Rolled(NamedTuple):
+    """What a rollout leaves."""
+
+    agent: Any
+    batch: step.Batch
+    rollout: Transition
+    records: step.Record
 
 
 def first_state(pairing: Pairing, seed: jax.Array) -> TrainingState:
@@ -59,27 +68,28 @@ def chunk(
 
     def unfinished(carry: Carry) -> jax.Array:
         state, _, taken = carry
-        return (taken < steps) & ~state.diverged
+        return (taken < steps) & pairing.agent.in_any_trial(~state.diverged)
 
     def iterate(carry: Carry) -> Carry:
         state, trace, taken = carry
         length = jnp.minimum(steps - taken, pairing.agent.steps_per_update)
-        state, records = iteration(pairing, state, limit, length)
-        return state, extend(trace, records, taken), taken + length
+        rolled = _roll_out(pairing, state.agent, state.batch, length)
+        state = update(pairing, state, rolled, limit, length)
+        return state, extend(trace, rolled.records, taken), taken + length
 
     state, trace, _ = jax.lax.while_loop(
         unfinished, iterate, (state, empty_trace(trace_rows), jnp.int32(0))
     )
-    return state, pack(_summarise(pairing, state, trace))
+    return state, summary_of(pairing, state, trace)
 
 
-def iteration(
-    pairing: Pairing, state: TrainingState, limit: Count, length: jax.Array
-) -> tuple[TrainingState, step.Record]:
-    """A rollout of `length` steps, and an update if that is a whole rollout."""
+def update(
+    pairing: Pairing, state: TrainingState, rolled: Rolled, limit: Count, length: jax.Array
+) -> TrainingState:
+    """The state after a rollout of `length` steps, learned from if it is a whole one."""
     agent = pairing.agent
     progress = state.totals.steps.approximately() / limit.approximately()
-    agent_state, batch, rollout, records = _roll_out(pairing, state.agent, state.batch, length)
+    agent_state, batch, rollout, records = rolled
     key, learn_key = jax.random.split(state.key)
 
     def learn(agent_state: Any) -> Any:
@@ -91,33 +101,31 @@ def iteration(
     else:
         learned = jax.lax.cond(length == agent.steps_per_update, learn, lambda s: s, agent_state)
 
-    taken = (jnp.arange(agent.steps_per_update) < length)[:, None]
+    counted = _counted(pairing, batch)
+    taken = (jnp.arange(agent.steps_per_update) < length)[:, None] & counted
     # Until every environment has filled its share, the mean favours short episodes.
-    lagging = (batch.episodes_ended < batch.recent_returns.shape[1]).sum()
+    lagging = ((batch.episodes_ended < batch.recent_returns.shape[1]) & counted).sum()
     ended, failed, lagging, (return_sum, returns) = agent.sum_over_devices(
         (
             (records.ended & taken).sum(),
             (records.failed_evaluations * taken).sum(),
             lagging,
-            step.recent_return_totals(batch),
+            step.recent_return_totals(batch, counted),
         )
     )
     candidate = Best(agent.weights(state.agent), return_sum / returns)
     improved = (lagging == 0) & (candidate.mean_return > state.best.mean_return)
-    state = TrainingState(
+    return TrainingState(
         agent=learned,
         batch=batch,
         key=key,
         totals=state.totals.plus(length, ended, failed),
         best=trees.select(improved, candidate, state.best),
-        diverged=~trees.all_finite(agent.weights(learned)),
+        diverged=state.diverged | ~trees.all_finite(agent.weights(learned)),
     )
-    return state, records
 
 
-def _roll_out(
-    pairing: Pairing, agent_state: Any, batch: step.Batch, length: jax.Array
-) -> tuple[Any, step.Batch, Transition, step.Record]:
+def _roll_out(pairing: Pairing, agent_state: Any, batch: step.Batch, length: jax.Array) -> Rolled:
     """Scan a rollout of fixed size. The steps past `length` leave no mark on the state."""
     size = pairing.agent.steps_per_update
     Carry = tuple[Any, step.Batch, Spare]
@@ -125,35 +133,37 @@ def _roll_out(
     def one_step(carry: Carry, inputs: tuple[step.Draws, jax.Array]) -> tuple[Carry, Any]:
         agent_state, batch, spare = carry
         draws, within_limit = inputs
-        stepped = step.advance(pairing, pairing.agent.weights(agent_state), batch, spare, draws)
-        experienced = pairing.agent_env.experience(agent_state, stepped.transition)
-        after = trees.unchanged_in_type(experienced, agent_state, "experience"), stepped.batch
+        weights = pairing.agent.weights(agent_state)
+        stepped, spare = step.advance(pairing, weights, batch, spare, draws)
+        transition = stepped.transition
+        transition = transition._replace(valid=transition.valid & _counted(pairing, batch))
+        after = experience(pairing, agent_state, transition), stepped.batch
         if size > 1:
             after = trees.select(within_limit, after, (agent_state, batch))
-        return (*after, stepped.spare), (stepped.transition, stepped.record)
+        return (*after, spare), (transition, stepped.record)
 
     batch, draws = step.draw(pairing, batch, size)
     (agent_state, batch, _), (rollout, records) = jax.lax.scan(
         one_step, (agent_state, batch, step.no_spare(batch)), (draws, jnp.arange(size) < length)
     )
-    return agent_state, batch, rollout, records
+    return Rolled(agent_state, batch, rollout, records)
 
 
-def _summarise(pairing: Pairing, state: TrainingState, trace: Trace | None) -> Summary:
-    agent, batch = pairing.agent, state.batch
-    satisfaction, step_quality, (return_sum, returns) = agent.sum_over_devices(
-        (
-            batch.satisfaction_quality.sum(),
-            batch.step_quality.sum(),
-            step.recent_return_totals(batch),
-        )
-    )
-    return Summary(
-        totals=state.totals,
-        satisfaction_quality=satisfaction / agent.num_envs,
-        step_quality=step_quality / agent.num_envs,
-        mean_return=return_sum / returns,
-        halted=state.diverged,
-        metrics=agent.metrics(state.agent),
-        trace=trace,
-    )
+def experience(pairing: Pairing, agent_state: Any, transition: Transition) -> Any:
+    experienced = pairing.agent_env.experience(agent_state, transition)
+    return trees.unchanged_in_type(experienced, agent_state, "experience")
+
+
+def summary_of(pairing: Pairing, state: TrainingState, trace: Trace | None) -> Packed:
+    agent, counted = pairing.agent, _counted(pairing, state.batch)
+    own = {"totals": state.totals, "halted": state.diverged, "metrics": agent.metrics(state.agent)}
+    return pack(summarise(agent, state.batch, counted, trace=trace, **own))
+
+
+def _counted(pairing: Pairing, batch: step.Batch) -> jax.Array:
+    """Which of this device's environments are no padding."""
+    agent, size = pairing.agent, len(batch.episodes_ended)
+    if not agent.padding:
+        return jnp.ones(size, bool)
+    rows = jax.lax.axis_index(agent.device_axis) * size + jnp.arange(size)
+    return rows < agent.num_envs - agent.padding
