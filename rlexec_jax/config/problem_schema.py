@@ -1,21 +1,42 @@
 """The keys of the `[problem]` table."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
-from rlexec_jax.config.validation import Table
+from rlexec_jax.config.validation import Table, key_error
+from rlexec_jax.simulators.numbers import spice_number
 
 MOST_PARAMETERS = 1_000
 MOST_TARGET_ELEMENTS = 10_000
 MOST_CORNERS = 1_000
+MOST_WORKERS = 1_024
+NETLIST_SUFFIXES = (".cir", ".sp", ".spice", ".net", ".ckt")
 # Beyond this, float32 cannot tell a grid's points apart.
 _MOST_GRID_POINTS = 2**22
 
 
+def _spelled_out(value: Any) -> Any:
+    """Texts such as "10u" as numbers, also in lists."""
+    if isinstance(value, list | tuple):
+        return [_spelled_out(item) for item in value]
+    return _numbers(spice_number(value)) if isinstance(value, str) else value
+
+
 def _numbers(value: Any) -> Any:
-    array = np.asarray(value, object)
+    array = np.asarray(_spelled_out(value), object)
     plain = all(isinstance(x, int | float | np.number) and type(x) is not bool for x in array.flat)
     if not (array.size and plain):
         raise ValueError("should be a number, or a list of numbers with rows of one length")
@@ -35,7 +56,9 @@ def share_of(text: Any) -> float | None:
 
 
 def _tolerance(value: Any) -> Any:
-    if share_of(value) is None and np.min(value := _numbers(value)) < 0:
+    if isinstance(value, str) and not value.strip()[-1:].isalpha():
+        share_of(value)
+    elif np.min(value := _numbers(value)) < 0:
         raise ValueError("should not be negative")
     return value
 
@@ -50,6 +73,7 @@ def _static(value: Any) -> Any:
     return value if isinstance(value, bool | int | str) else _numbers(value)
 
 
+Number = Annotated[float, BeforeValidator(_spelled_out)]
 Numbers = Annotated[Any, AfterValidator(_numbers)]
 Static = Annotated[Any, AfterValidator(_static)]
 
@@ -60,15 +84,15 @@ def _only(table: Table, what: str, *allowed: str) -> None:
 
 
 class ParameterConfig(Table):
-    min: float | None = None
-    max: float | None = None
+    min: Number | None = None
+    max: Number | None = None
     scale: Literal["linear", "log"] = "linear"
-    step: PositiveFloat | None = None
-    choices: Annotated[list[float], Field(max_length=10_000)] | None = None
-    default: float | None = None
+    step: Annotated[PositiveFloat, BeforeValidator(_spelled_out)] | None = None
+    choices: Annotated[list[Number], Field(max_length=10_000)] | None = None
+    default: Number | None = None
     variation: Annotated[str, AfterValidator(_variation)] | None = None
     value: Static = None
-    random: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    random: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -134,10 +158,61 @@ class TargetConfig(Table):
 
 class ProblemConfig(Table):
     world: Any
-    """A built-in's name or `"file.py:function"`; from Python also a function."""
-    runs_on: Literal["device"] = "device"
+    """A built-in's name, `"file.py:function"` or a netlist; from Python also a function."""
+    runs_on: Literal["device", "host"] | None = None
+    workers: Annotated[int, Field(ge=1, le=MOST_WORKERS)] | None = Field(None, exclude=True)
+    timeout: PositiveFloat = Field(600.0, exclude=True)
+    files: list[str] = Field(default_factory=list, exclude=True)
     parameters: Annotated[dict[str, ParameterConfig], Field(max_length=MOST_PARAMETERS)]
     targets: Annotated[dict[str, TargetConfig], Field(min_length=1)]
     corners: Annotated[list[dict[str, Numbers]], Field(max_length=MOST_CORNERS)] = Field(
         default_factory=list
     )
+
+    @property
+    def is_netlist(self) -> bool:
+        return _is_netlist(self.world)
+
+    @property
+    def on_host(self) -> bool:
+        return self.runs_on == "host" or self.is_netlist
+
+    @field_validator("parameters")
+    @classmethod
+    def _a_netlist_takes_numbers(
+        cls, parameters: dict[str, ParameterConfig], info: ValidationInfo
+    ) -> dict[str, ParameterConfig]:
+        """For any other world, a static "10u" is a string."""
+        if not _is_netlist(info.data.get("world")):
+            return parameters
+        return {name: _for_a_netlist(name, table) for name, table in parameters.items()}
+
+    @model_validator(mode="after")
+    def _keys_fit_the_world(self) -> Self:
+        if self.is_netlist and self.runs_on == "device":
+            raise key_error("runs_on", "device", "a netlist runs on the host; leave this key out")
+        for key in sorted(self.model_fields_set & {"workers", "timeout", "files"}):
+            if not self.on_host:
+                problem = 'applies only to a netlist, or with runs_on = "host"'
+                raise key_error(key, getattr(self, key), problem)
+        return self
+
+    @model_serializer(mode="wrap")
+    def _says_where_it_runs(self, plain: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model stores this, so leaving `runs_on` out must equal spelling it out."""
+        return {"runs_on": None} | plain(self) | {"runs_on": "host" if self.on_host else "device"}
+
+
+def _is_netlist(world: Any) -> bool:
+    name = str(world).strip().lower() if isinstance(world, str | os.PathLike) else ""
+    return name.endswith(NETLIST_SUFFIXES)
+
+
+def _for_a_netlist(name: str, table: ParameterConfig) -> ParameterConfig:
+    if isinstance(table.value, bool | list):
+        raise key_error(f"{name}.value", table.value, "a netlist takes one number")
+    try:
+        value = _spelled_out(table.value)
+    except ValueError as error:
+        raise key_error(f"{name}.value", table.value, str(error)) from None
+    return table if value is table.value else ParameterConfig(value=value)

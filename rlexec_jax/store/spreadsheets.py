@@ -12,13 +12,18 @@ from typing import Any
 import numpy as np
 
 from rlexec_jax.core.errors import BadInput, suggestion
+from rlexec_jax.simulators.numbers import Ambiguous, spice_number
 from rlexec_jax.store.files import read_text, replacing
 
 MOST_ROWS = 1_000_000
 _MOST_MEBIBYTES = 128
 _MOST_TITLE_LINES = 50
-_NUMBER = re.compile(r"[+-]?(\d+(?P<mark>[.,])?\d*|(?P<first>[.,])\d+)([eE][+-]?\d+)?", re.ASCII)
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_NUMBER = re.compile(
+    r"[+-]?([0-9]+((?P<mark>[.,])[0-9]*)?|(?P<first>[.,])[0-9]+)([eE][+-]?[0-9]+)?"
+    r"(?P<suffix>[^\W\d_]+)?"
+)
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}[^\W\d_]*")
+_NOT_A_NUMBER = "is not a number such as 1200, 0.5, 2e-6 or 2u"
 
 Row = tuple[int, list[str]]
 
@@ -108,7 +113,16 @@ def _separator(text: str, is_column: Callable[[str], bool]) -> str:
 
 
 def _is_text(cells: list[str]) -> bool:
-    return not any(_NUMBER.fullmatch(cell) for cell in cells)
+    return not any(map(_is_number, cells))
+
+
+def _is_number(cell: str) -> bool:
+    """A name such as `3dB` is not."""
+    try:
+        spice_number(cell.replace(",", "."))
+    except ValueError as error:
+        return isinstance(error, Ambiguous)
+    return True
 
 
 def _header(rows: Iterator[Row], is_column: Callable[[str], bool]) -> tuple[list[str], list[Row]]:
@@ -148,8 +162,10 @@ def _numbers(
                 (doubtful if _MAY_BE_THOUSANDS.fullmatch(cell) else certain).setdefault(
                     found, index
                 )
+            if match["suffix"]:
+                cells[index] = _without_suffix(cell, place(index))
         elif cell:
-            raise BadInput(f"{place(index)} is not a number such as 1200, 0.5 or 2e-6")
+            raise BadInput(f"{place(index)} {_NOT_A_NUMBER}")
     mark = next(iter(certain), "," if separator == ";" else ".")
     for found, index in (doubtful | certain).items():
         if found != mark:
@@ -161,3 +177,11 @@ def _numbers(
     for index in np.flatnonzero(abs(numbers) > np.finfo(np.float32).max).tolist():
         raise BadInput(f"{place(index)} is too large for float32")
     return numbers.reshape(len(rows), len(names)), mark
+
+
+def _without_suffix(cell: str, place: str) -> str:
+    try:
+        return repr(spice_number(cell.replace(",", ".")))
+    except ValueError as error:
+        problem = error if isinstance(error, Ambiguous) else _NOT_A_NUMBER
+        raise BadInput(f"{place} {problem}") from None

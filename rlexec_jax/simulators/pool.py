@@ -1,0 +1,196 @@
+"""Worker processes: started when needed, timed, and replaced."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import NamedTuple
+
+import psutil
+
+from rlexec_jax.simulators.worker import Reply
+from rlexec_jax.simulators.world import HostWorld, Inputs
+
+# The keeper forks before anything that starts threads is imported.
+_PROGRAM = """import sys
+channel, sys.path[:], sys.argv[1:] = int(sys.argv[1]), sys.argv[2:], []
+from rlexec_jax.simulators.keeper import fork_worker
+folder = fork_worker()
+from rlexec_jax.simulators.worker import serve
+serve(channel, folder)"""
+_POLL_SECONDS = 0.05
+_LEAST_SECONDS_TO_LOAD = 120.0
+_SECONDS_TO_EXIT = 0.5
+# Quick calls go out several at a time, so that a worker does not wait for the run between them.
+_SECONDS_PER_SHARE = 0.05
+_LARGEST_SHARE = 256
+
+
+class Outcome(NamedTuple):
+    position: int
+    record: bytes | None
+    error: str
+    timed_out: bool = False
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+class _Worker:
+    def __init__(self, threads: int) -> None:
+        # Workers share the cores, and leave the accelerator to the run.
+        defaults = {"OMP_NUM_THREADS": str(threads), "JAX_PLATFORMS": "cpu"}
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-uc", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env=defaults | dict(os.environ),
+                start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
+            )
+            ours.setblocking(True)
+            self.channel = Connection(ours.detach())
+        self.share: deque[int] = deque()
+        self.is_loaded = False
+        self.deadline = 0.0
+
+    def send(self, message: bytes) -> None:
+        # If the worker is dead, reading from it says so.
+        with contextlib.suppress(ConnectionError):
+            self.channel.send_bytes(message)
+
+    def dismiss(self, kill: bool) -> None:
+        self.channel.close()
+        if kill and self._keeper.stdin:
+            self._keeper.stdin.close()
+
+    def bury(self, deadline: float = 0.0) -> str:
+        """Waits until nothing is left of it, killing it at the deadline. Says how it ended."""
+        assert self._keeper.stdout
+        self.channel.close()
+        wait([self._keeper.stdout.fileno()], max(0.0, deadline - time.monotonic()))
+        self.dismiss(kill=True)
+        with self._keeper:
+            words = self._keeper.stdout.read().decode(errors="replace")
+        status = self._keeper.returncode
+        killer = -status if status < 0 else status - 128
+        how = signal.strsignal(killer) if 0 < killer < signal.NSIG else f"exit status {status}"
+        words = words.partition("\nExtension modules:")[0].strip()
+        return "\n".join([f"the worker process crashed ({how})", *words.splitlines()[-12:]])
+
+
+class Pool:
+    def __init__(self, world: HostWorld, size: int | None, timeout: float) -> None:
+        self._start = pickle.dumps(world.start)
+        self._size = size or usable_cores()
+        self._timeout = timeout
+        self._workers: list[_Worker] = []
+        self._waiting: deque[int] = deque()
+        self._seconds_per_call = _SECONDS_PER_SHARE
+        weakref.finalize(self, _end, self._workers, lambda worker: True)
+
+    def run(
+        self, calls: Sequence[Inputs], fresh: bool, allowed: Callable[[], int]
+    ) -> Iterator[list[Outcome]]:
+        """What has arrived, often, and also when nothing has. Closing it kills the busy workers.
+
+        A worker gets at most `allowed()` calls at a time. At 0 it ends after the calls in hand.
+        """
+        self._waiting = deque(range(len(calls)))
+        try:
+            while True:
+                self._hand_out(calls, fresh, allowed())
+                busy = {worker.channel: worker for worker in self._workers if worker.share}
+                if not busy:
+                    return
+                ready = wait(list(busy), _POLL_SECONDS)
+                outcomes: list[Outcome] = []
+                for channel, worker in busy.items():
+                    if channel in ready:
+                        outcomes += self._receive(worker, calls, fresh)
+                    elif time.monotonic() > worker.deadline and not channel.poll():
+                        outcomes.append(self._time_out(worker))
+                yield outcomes
+        finally:
+            _end(self._workers, lambda worker: bool(worker.share))
+
+    def close(self) -> None:
+        _end(self._workers, lambda worker: True)
+
+    def _hand_out(self, calls: Sequence[Inputs], fresh: bool, allowed: int) -> None:
+        if not (allowed and self._waiting):
+            return
+        quick = int(_SECONDS_PER_SHARE / max(self._seconds_per_call, 1e-6))
+        size = max(1, min(quick, -(-len(self._waiting) // self._size), allowed, _LARGEST_SHARE))
+        for worker in [worker for worker in self._workers if not worker.share]:
+            if worker.channel.poll():  # It died while idle, which no call is to blame for.
+                self._remove(worker)
+            elif self._waiting:
+                worker.share.extend(self._waiting.popleft() for _ in range(size) if self._waiting)
+                self._send_share(worker, calls, fresh)
+        # One at a time, so that a stop is seen between them.
+        if self._waiting and len(self._workers) < self._size:
+            self._workers.append(worker := _Worker(max(1, usable_cores() // self._size)))
+            worker.share.append(self._waiting.popleft())
+            worker.deadline = time.monotonic() + max(self._timeout, _LEAST_SECONDS_TO_LOAD)
+            worker.send(self._start)
+
+    def _send_share(self, worker: _Worker, calls: Sequence[Inputs], fresh: bool) -> None:
+        worker.send(pickle.dumps(([dict(calls[position]) for position in worker.share], fresh)))
+        worker.deadline = time.monotonic() + self._timeout
+
+    def _receive(self, worker: _Worker, calls: Sequence[Inputs], fresh: bool) -> Iterator[Outcome]:
+        while True:
+            try:
+                reply: Reply = worker.channel.recv()
+            except (EOFError, OSError):
+                yield Outcome(worker.share.popleft(), None, self._remove(worker, _SECONDS_TO_EXIT))
+                return
+            if not (worker.is_loaded or reply.is_last):
+                worker.is_loaded = True
+                self._send_share(worker, calls, fresh)
+                return
+            yield Outcome(worker.share.popleft(), reply.record, reply.error)
+            # One slow call is enough to make the shares small again.
+            self._seconds_per_call = max(reply.seconds, 0.8 * self._seconds_per_call)
+            worker.deadline = time.monotonic() + self._timeout
+            if reply.is_last:
+                self._remove(worker, _SECONDS_TO_EXIT)
+            if not (worker.share and worker.channel.poll()):
+                return
+
+    def _time_out(self, worker: _Worker) -> Outcome:
+        position = worker.share.popleft()
+        self._remove(worker)
+        what = f"a call took over {self._timeout:g} s" if worker.is_loaded else "it did not load"
+        return Outcome(position, None, f"timed out: {what} (see problem.timeout)", timed_out=True)
+
+    def _remove(self, worker: _Worker, grace: float = 0.0) -> str:
+        self._workers.remove(worker)
+        self._waiting.extendleft(reversed(worker.share))
+        worker.share.clear()
+        return worker.bury(time.monotonic() + grace)
+
+
+def _end(workers: list[_Worker], chosen: Callable[[_Worker], bool]) -> None:
+    """An idle worker gets a moment for its exit handlers, which may hand back a licence."""
+    ending = list(filter(chosen, workers))
+    for worker in ending:
+        workers.remove(worker)
+        worker.dismiss(kill=bool(worker.share))
+    deadline = time.monotonic() + _SECONDS_TO_EXIT
+    for worker in ending:
+        worker.bury(deadline)
