@@ -1,0 +1,77 @@
+"""A model's ensemble on disk, with the samples that it was fitted to."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rlexec_jax.core import trees
+from rlexec_jax.executors.context import OptimizationContext
+from rlexec_jax.executors.saved import as_stored, dotted
+from rlexec_jax.executors.surrogate.fitting import Samples, Surrogate, untrained
+from rlexec_jax.store.arrays import Damaged, read_arrays, write_arrays
+from rlexec_jax.store.model import FORMAT_VERSION, require_known_format
+
+
+class Saved(NamedTuple):
+    surrogate: Surrogate
+    samples: Samples
+    drawn: int
+    """How many designs were asked for. On a grid, some are the same."""
+
+
+def save(context: OptimizationContext, saved: Saved) -> None:
+    arrays = {name: np.asarray(x) for name, x in _by_name(saved.surrogate).items()}
+    description = {"format_version": FORMAT_VERSION, "drawn": saved.drawn, "fit": _fit(context)}
+    write_arrays(_path(context), description, arrays | saved.samples._asdict())
+
+
+def load(context: OptimizationContext) -> Saved | None:
+    """None if there is no ensemble, or, with a notice, if it was made for something else."""
+    path = _path(context)
+    if not path.exists():
+        return None
+    try:
+        description, arrays = read_arrays(path)
+    except Damaged as error:
+        context.notify(f"The saved ensemble is not used: {error}.")
+        return None
+    require_known_format(description, path)
+    here, there = _fit(context), description["fit"]
+    if difference := trees.first_difference(dict.fromkeys(there) | here, there):
+        context.notify(f"The saved ensemble is not used: {difference[0]} has changed.")
+        return None
+    samples = Samples(*(arrays[name] for name in Samples._fields))
+    like = untrained(context, samples.take(slice(1)))
+    leaves = [arrays[name] for name in _by_name(like)]
+    return Saved(jax.tree.structure(like).unflatten(leaves), samples, description["drawn"])
+
+
+def _path(context: OptimizationContext) -> Path:
+    return context.model.path / "surrogate" / "ensemble.npz"
+
+
+def _by_name(surrogate: Surrogate) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(surrogate)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
+
+
+def _fit(context: OptimizationContext) -> dict[str, Any]:
+    """What the samples and the shapes depend on. The targets' values may change."""
+    problem, table = context.problem, context.config.surrogate
+    optimized = {
+        p.name: dataclasses.astuple(dataclasses.replace(p, default=None, variation=0))
+        for p in problem.parameters.each
+    }
+    fit = {
+        "problem": {
+            "parameters": optimized | dict(problem.constants) | problem.values | problem.random,
+            "corners": problem.corners,
+            "targets": {target.name: target.shape for target in problem.targets.each},
+            "world": [context.task.settings["problem"]["world"], context.world_fingerprint],
+        },
+        "surrogate": {"members": table.members, "hidden": table.hidden},
+    }
+    return as_stored(dotted(fit))

@@ -1,0 +1,123 @@
+"""The loop of inference: ask the surrogate, try the design in the world, learn from the answer."""
+
+import numpy as np
+
+from rlexec_jax.executors.context import OptimizationContext
+from rlexec_jax.executors.surrogate import fitting
+from rlexec_jax.executors.surrogate.advisor import REMEMBERED, Advisor
+from rlexec_jax.executors.surrogate.fitting import Samples
+from rlexec_jax.executors.surrogate.sampling import sobol_points
+from rlexec_jax.executors.surrogate.saved import Saved
+from rlexec_jax.executors.surrogate.scales import snapped
+
+_MOST_SETS_IN_A_STEP = 512
+# A set has come closer when its miss falls by this share.
+_PROGRESS = 0.01
+# Sets whose next design has at least this chance go before all others.
+_PROMISING = np.log(0.05)
+# The ensemble is refitted after this many misses, or after this share of its samples if less.
+_MOST_MISSES_UNLEARNED = 64
+_SHARE_UNLEARNED = 0.05
+_FEWEST_USABLE = 4
+
+
+class Searcher:
+    def __init__(self, context: OptimizationContext, saved: Saved | None) -> None:
+        self._context = context
+        sets = context.findings.sets
+        self._advisor = Advisor(context, sets, saved.samples if saved else Samples.none(context))
+        self._surrogate = saved.surrogate if saved else None
+        self._fitted = self._fitted_anew = self._advisor.samples.size
+        """How many samples there were at the last fit, and at the last one from no weights."""
+        self._unlearned = 0
+        self._tried = np.full((sets, REMEMBERED), -1, np.int32)
+        self._record = np.full(sets, np.inf)
+        self._stalled = np.zeros(sets, int)
+        self._next = np.zeros((sets, len(context.problem.parameters)), np.float32)
+        self._chance = np.full(sets, np.nan)
+        """The logarithm of the next design's chance, or NaN if there is no advice yet."""
+
+    def run(self) -> None:
+        """Until no set is left. A stop, or the end of the budget, leaves from `step_world`."""
+        if self._surrogate is None:
+            self._take_first_samples()
+        while len(sets := self._sets_left()):
+            self._learn()
+            self._step(self._choose(sets))
+
+    def _sets_left(self) -> np.ndarray:
+        sets = self._context.open_sets()
+        return sets[self._stalled[sets] < self._context.config.surrogate.patience]
+
+    def _affordable(self) -> int:
+        """How many designs a step may try, if each were then to be confirmed."""
+        return max(self._context.evaluations_left // (2 * self._context.problem.num_corners), 1)
+
+    def _take_first_samples(self) -> None:
+        """The default design, then enough for a plane through them; more while the world fails."""
+        context, advisor = self._context, self._advisor
+        parameters, drawn = context.problem.parameters, 0
+        positions = parameters.default_position[None]
+        while len(sets := self._sets_left()[:_MOST_SETS_IN_A_STEP]):
+            positions = snapped(parameters, positions, np)
+            evaluation = context.step_world(positions, sets)
+            advisor.add(positions, evaluation.targeted)
+            self._note_progress(sets, evaluation.miss.min(axis=1))
+            usable = (~advisor.samples.failed).sum()
+            if drawn > len(parameters) and (usable >= _FEWEST_USABLE or (usable and drawn > 64)):
+                return
+            count = min(len(parameters) + 1, self._affordable())
+            positions = sobol_points(context, len(parameters), drawn, count)
+            drawn += count
+
+    def _learn(self) -> None:
+        context, samples, surrogate = self._context, self._advisor.samples, self._surrogate
+        due = min(_SHARE_UNLEARNED * self._fitted, _MOST_MISSES_UNLEARNED)
+        if surrogate and (self._unlearned < due or samples.size == self._fitted):
+            return
+        new, error = samples.take(slice(self._fitted, None)), None
+        if surrogate:
+            # The new samples are still held out, and lie where the search is.
+            weight = new.size / (new.size + 3)
+            error = weight * fitting.error_on(surrogate, new) + (1 - weight) * surrogate.error
+        if surrogate is None or samples.size >= 2 * self._fitted_anew:
+            surrogate, self._fitted_anew = fitting.fit(context, samples), samples.size
+        else:
+            newest = min(max(new.size, samples.size // 4), samples.size)
+            surrogate = fitting.refit(context, surrogate, samples, newest)
+        self._surrogate = surrogate if error is None else surrogate.replace(error=error)
+        self._fitted, self._unlearned = samples.size, 0
+
+    def _choose(self, sets: np.ndarray) -> np.ndarray:
+        """The sets for the next step. Those that look hopeless wait, and then take turns."""
+        assert self._surrogate is not None
+        findings, advisor = self._context.findings, self._advisor
+        # Few while little is known, since each answer improves the advice for all the others.
+        count = min(max(advisor.samples.size // 8, 1), _MOST_SETS_IN_A_STEP, self._affordable())
+        promising = ~(self._chance[sets] < _PROMISING)
+        if promising.any():
+            sets = sets[promising]
+        sets = sets[np.argsort(findings.effort.steps[sets], kind="stable")[:count]]
+        self._next[sets], self._chance[sets] = advisor.advise(
+            self._surrogate, findings.targets_of(sets), self._tried[sets], self._stalled[sets]
+        )
+        return (
+            sets[self._chance[sets] >= _PROMISING]
+            if promising.any() and findings.sets > 1
+            else sets
+        )
+
+    def _step(self, sets: np.ndarray) -> None:
+        if not len(sets):
+            return
+        positions = self._next[sets]
+        evaluation = self._context.step_world(positions[:, None], sets)
+        rows = self._advisor.add(positions, evaluation.targeted[:, 0])
+        self._tried[sets] = np.column_stack([rows, self._tried[sets, :-1]])
+        self._unlearned += int((~evaluation.satisfied).sum())
+        self._note_progress(sets, evaluation.miss[:, 0])
+
+    def _note_progress(self, sets: np.ndarray, miss: np.ndarray) -> None:
+        closer = miss < (1 - _PROGRESS) * self._record[sets]
+        self._record[sets[closer]] = miss[closer]
+        self._stalled[sets] = np.where(closer, 0, self._stalled[sets] + 1)
