@@ -23,7 +23,7 @@ class SurrogateConfig(Table):
     tolerance: Annotated[Any, AfterValidator(_percentage)] = "1%"
     """The held-out error at which training takes no more samples."""
     members: Annotated[int, Field(ge=2, le=32)] = 4
-    hidden: Annotated[list[Width], Field(min_length=1, max_length=8)] = [64, 64, 64]
+    hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (64, 64, 64)
     fit_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 20_000
     """The most gradient steps of one fit."""
     patience: Annotated[int, Field(ge=1, lt=2**31)] = 100

@@ -39,8 +39,7 @@ def load(context: OptimizationContext) -> Saved | None:
         context.notify(f"The saved ensemble is not used: {error}.")
         return None
     require_known_format(description, path)
-    here, there = _fit(context), description["fit"]
-    if difference := trees.first_difference(dict.fromkeys(there) | here, there):
+    if difference := trees.first_difference(_fit(context), description["fit"]):
         context.notify(f"The saved ensemble is not used: {difference[0]} has changed.")
         return None
     samples = Samples(*(arrays[name] for name in Samples._fields))
