@@ -77,11 +77,10 @@ class Advisor:
         """Misses, and rows among the samples or -1."""
         first = max(self.samples.size - _POOL, 0)
         warped = surrogate.warp.apply(self.samples.targeted[first:])
-        padding = ((0, 0), (0, _POOL - len(warped)))
-        ends = [
-            jax.device_put(np.pad(end.T, padding, constant_values=np.nan))
-            for end in (warped.min(axis=1), warped.max(axis=1))
-        ]
+        padding = ((0, _POOL - len(warped)), (0, 0), (0, 0))
+        warped = np.pad(warped, padding, constant_values=np.nan)
+        warped[np.isnan(warped)] = -np.inf
+        ends = jax.device_put((warped.min(axis=1).T, warped.max(axis=1).T))
         look = functools.partial(proposals.closest, *ends, count=REMEMBERED)
         miss, rows = in_batches(lambda *sides: look(sides), self._size, *bounds)
         return miss, np.where(np.isfinite(miss), rows + first, -1)

@@ -47,11 +47,11 @@ class Query(NamedTuple):
 def closest(least: jax.Array, most: jax.Array, bounds: Any, count: int) -> Any:
     """For each set, the misses and numbers of the samples that come closest to its bounds.
 
-    `least` and `most` are [element, sample], over the corners; NaN for no sample.
+    `least` and `most` are [element, sample], over the corners. A failed one has no finite least.
     """
     low, high = (side[..., None] for side in bounds)
     miss = (jnp.maximum(low - least, 0) + jnp.maximum(most - high, 0)).sum(axis=1)
-    nearness, rows = jax.lax.top_k(jnp.where(jnp.isnan(miss), -jnp.inf, -miss), count)
+    nearness, rows = jax.lax.top_k(-miss, count)
     return -nearness, rows
 
 

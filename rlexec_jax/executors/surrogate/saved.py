@@ -23,7 +23,7 @@ class Saved(NamedTuple):
 
 
 def save(context: OptimizationContext, saved: Saved) -> None:
-    arrays = {name: np.asarray(x) for name, x in _by_name(saved.surrogate).items()}
+    arrays = {name: np.asarray(x) for name, x in trees.named_leaves(saved.surrogate).items()}
     description = {"format_version": FORMAT_VERSION, "drawn": saved.drawn, "fit": _fit(context)}
     write_arrays(_path(context), description, arrays | saved.samples._asdict())
 
@@ -44,17 +44,12 @@ def load(context: OptimizationContext) -> Saved | None:
         return None
     samples = Samples(*(arrays[name] for name in Samples._fields))
     like = untrained(context, samples.take(slice(1)))
-    leaves = [arrays[name] for name in _by_name(like)]
+    leaves = [arrays[name] for name in trees.named_leaves(like)]
     return Saved(jax.tree.structure(like).unflatten(leaves), samples, description["drawn"])
 
 
 def _path(context: OptimizationContext) -> Path:
     return context.model.path / "surrogate" / "ensemble.npz"
-
-
-def _by_name(surrogate: Surrogate) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(surrogate)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
 def _fit(context: OptimizationContext) -> dict[str, Any]:
