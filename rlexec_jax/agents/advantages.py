@@ -11,7 +11,10 @@ from rlexec_jax.core.agent import Transition
 
 
 def next_values(
-    value_of: Callable[[Any], jax.Array], values: jax.Array, rollout: Transition
+    value_of: Callable[[Any], jax.Array],
+    values: jax.Array,
+    rollout: Transition,
+    in_any_trial: Callable[[jax.Array], jax.Array] = lambda condition: condition,
 ) -> jax.Array:
     """The value of each step's next observation, and 0 after a termination.
 
@@ -30,7 +33,9 @@ def next_values(
         return jnp.where(found, value_of(observation), result), missing & ~found
 
     shifted = jnp.roll(values, -1, axis=0)
-    result, _ = jax.lax.while_loop(lambda carry: carry[1].any(), fill, (shifted, missing))
+    result, _ = jax.lax.while_loop(
+        lambda carry: in_any_trial(carry[1].any()), fill, (shifted, missing)
+    )
     return jnp.where(rollout.terminated, 0.0, result)
 
 

@@ -11,6 +11,7 @@ from rlexec_jax.bench.processes import run_module
 
 Figures = dict[str, Any]
 _BARE_LOOP = "rlexec_jax.bench.bare_loop"
+_MODULES = {"rejax": "rejax_run", "sb3": "sb3_ppo"}
 # A peer's threading is tried each way, and the faster is kept.
 _THREADING: dict[str, list[dict[str, str]]] = {
     "rejax": [{}, {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}],
@@ -76,7 +77,7 @@ class Peer(Contender):
 
     def train(self, overrides: Mapping[str, Any], scored: bool = False) -> Figures:
         request = _request(self._case, overrides, scored=scored)
-        module = f"rlexec_jax.bench.peers.{self.name}_ppo"
+        module = f"rlexec_jax.bench.peers.{_MODULES[self.name]}"
         return run_module(module, [request], self._cache, self.variables)
 
 

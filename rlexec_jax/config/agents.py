@@ -4,6 +4,8 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from rlexec_jax.agents.ppo import PPO
+from rlexec_jax.agents.pqn import PQN
+from rlexec_jax.agents.sac import SAC
 from rlexec_jax.config.references import resolve, stable_name
 from rlexec_jax.config.schema import Config
 from rlexec_jax.config.validation import setting, table_of, validate
@@ -11,7 +13,7 @@ from rlexec_jax.core.agent import Agent
 from rlexec_jax.core.agent_env import RLAgentEnv
 from rlexec_jax.core.errors import BadInput, blame
 
-_BUILT_IN: dict[str, type[Agent]] = {"ppo": PPO}
+_BUILT_IN: dict[str, type[Agent]] = {"ppo": PPO, "sac": SAC, "pqn": PQN}
 _SET_BY_THE_EXECUTOR = [field.name for field in dataclasses.fields(Agent)]
 
 

@@ -3,10 +3,16 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from rlexec_jax.core.spaces import Discrete, Space
-from rlexec_jax.networks.distributions import Categorical, Gaussian, Joint, width
+from rlexec_jax.networks.distributions import (
+    Categorical,
+    Gaussian,
+    Joint,
+    split,
+    total_width,
+    width,
+)
 from rlexec_jax.networks.encoding import Features
 from rlexec_jax.networks.mlp import MLP, Activation, Route
 
@@ -24,9 +30,8 @@ class ActorCritic(nn.Module):
         self.actor_features = Features(self.observation_space, self.conv)
         self.critic_features = Features(self.observation_space, self.conv)
         # A small last layer starts the policy near uniform.
-        self.actor = MLP(
-            self.hidden, sum(map(width, parts)), self.activation, self.route, output_gain=0.01
-        )
+        outputs = total_width(self.action_space)
+        self.actor = MLP(self.hidden, outputs, self.activation, self.route, output_gain=0.01)
         self.critic = MLP(self.hidden, 1, self.activation, self.route)
         self.log_stds = {
             i: self.param(f"log_std_{i}", nn.initializers.zeros, (width(part),), jnp.float32)
@@ -38,8 +43,7 @@ class ActorCritic(nn.Module):
         return self.policy(encoded), self.value(encoded)
 
     def policy(self, encoded: list[jax.Array]) -> Joint:
-        ends = np.cumsum([width(part) for part in self.action_space.parts()])
-        outputs = jnp.split(self.actor(self.actor_features(encoded)), ends[:-1], axis=-1)
+        outputs = split(self.action_space, self.actor(self.actor_features(encoded)))
         return Joint(
             [
                 Gaussian(output, self.log_stds[i]) if i in self.log_stds else Categorical(output)

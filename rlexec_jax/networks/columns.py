@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import jax
 from jax.lax import optimization_barrier
 
-from rlexec_jax.networks import flags
+from rlexec_jax.networks import flags, layer_norm
 
 Pair = tuple[jax.Array, jax.Array]
 
@@ -18,14 +18,26 @@ def perceptron(
     layers: Sequence[Pair],
     rows: jax.Array | flags.Flags,
     activation: Callable[[jax.Array], jax.Array],
+    norms: Sequence[layer_norm.Norm] = (),
 ) -> jax.Array:
-    (kernel, bias), *later = layers
-    if isinstance(rows, flags.Flags):
-        columns = optimization_barrier((flags.product(kernel, rows) + bias).T)
+    if norms:
+        layers = [*map(layer_norm.centred, layers[:-1]), layers[-1]]
+
+    def finish(index: int, product: jax.Array) -> jax.Array:
+        bias = layers[index][1]
+        if index < len(norms):
+            return layer_norm.of_centred_columns(product, bias, norms[index])
+        return product + bias[:, None]
+
+    kernel, bias = layers[0]
+    if not isinstance(rows, flags.Flags):
+        columns = finish(0, _from_rows(kernel, rows.reshape(-1, rows.shape[-1])))
+    elif norms:
+        columns = finish(0, optimization_barrier(flags.product(kernel, rows).T))
     else:
-        columns = _from_rows(kernel, rows.reshape(-1, rows.shape[-1])) + bias[:, None]
-    for kernel, bias in later:
-        columns = _from_columns(kernel, activation(columns)) + bias[:, None]
+        columns = optimization_barrier((flags.product(kernel, rows) + bias).T)
+    for index in range(1, len(layers)):
+        columns = finish(index, _from_columns(layers[index][0], activation(columns)))
     return columns.T.reshape(*rows.shape[:-1], -1)
 
 

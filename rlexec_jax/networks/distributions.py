@@ -16,6 +16,12 @@ from rlexec_jax.core.spaces import Box, Discrete, Part, Space
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
+def pick(values: jax.Array, index: jax.Array) -> jax.Array:
+    """Each row's element at its index."""
+    # A mask fuses with its neighbours; indexing would cost a scatter in the gradient.
+    return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)
+
+
 class Categorical(NamedTuple):
     logits: jax.Array
 
@@ -26,9 +32,7 @@ class Categorical(NamedTuple):
         return jnp.argmax(self.logits + gumbel, axis=-1)
 
     def log_probability(self, sample: jax.Array) -> jax.Array:
-        # A mask fuses with its neighbours; indexing would cost a scatter in the gradient.
-        chosen = sample[..., None] == jnp.arange(self.logits.shape[-1])
-        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0.0).sum(-1)
+        return pick(jax.nn.log_softmax(self.logits), sample)
 
     def entropy(self) -> jax.Array:
         log_probabilities = jax.nn.log_softmax(self.logits)
@@ -53,6 +57,24 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_to((self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum(), self.mean.shape[:-1])
 
 
+class SquashedGaussian(NamedTuple):
+    """The tanh of a Gaussian, over all parts of the action space as one vector."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def mode(self) -> jax.Array:
+        return jnp.tanh(self.mean)
+
+    def sample(self, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A sample, and its log probability."""
+        raw = self.mean + jnp.exp(self.log_std) * normal
+        # The log of tanh's slope, in a form that stays finite where tanh rounds to 1.
+        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+        log_density = -0.5 * normal * normal - self.log_std - _LOG_ROOT_TWO_PI
+        return jnp.tanh(raw), (log_density - log_slope).sum(-1)
+
+
 class Joint(NamedTuple):
     """Independent distributions, one for each part of the action space."""
 
@@ -74,6 +96,16 @@ class Joint(NamedTuple):
 def width(part: Part) -> int:
     """How many network outputs a part takes."""
     return part.n if isinstance(part, Discrete) else math.prod(part.shape)
+
+
+def total_width(space: Space) -> int:
+    return sum(map(width, space.parts()))
+
+
+def split(space: Space, outputs: jax.Array) -> list[jax.Array]:
+    """A network's outputs for each part."""
+    ends = np.cumsum([width(part) for part in space.parts()])
+    return jnp.split(outputs, ends[:-1], axis=-1)
 
 
 def draw_noise(space: Space, key: jax.Array) -> list[jax.Array]:

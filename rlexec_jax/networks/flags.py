@@ -26,6 +26,7 @@ class Flags(struct.PyTreeNode):
     places: jax.Array
     """For each sample, where its flags are; then `width`, which stands for none."""
     width: int = static()
+    trials_axis: str | None = static()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,11 +43,14 @@ def may_be_flags(space: Space) -> bool:
 
 
 def use_if_sparse(
-    function: Callable[[Any], Result], grids: jax.Array, total: Callable[[Any], Any]
+    function: Callable[[Any], Result],
+    grids: jax.Array,
+    total: Callable[[Any], Any],
+    trials_axis: str | None = None,
 ) -> Result:
     """`function` of the grids [time, environment, ...], as `Flags` if at most an eighth is set.
 
-    `total` sums over devices, which must all take the same branch.
+    `total` sums over devices, which must all take the same branch. So must a sweep's trials.
     """
     rows = grids.reshape(math.prod(grids.shape[:2]), -1)
     width = rows.shape[1]
@@ -55,11 +59,18 @@ def use_if_sparse(
     unfit = (_count(words).max() > room) | (words.max() >= 2**_WORD)
 
     def as_flags() -> Flags:
-        places = tiles.map_over_tiles(lambda tile: _places(tile, room, width), words, "cpu")
-        return Flags(places.reshape(*grids.shape[:2], room), width)
+        places = tiles.map_over_tiles(
+            lambda tile: _places(tile, room, width, trials_axis), words, "cpu"
+        )
+        return Flags(places.reshape(*grids.shape[:2], room), width, trials_axis)
 
-    sparse = total(unfit.astype(jnp.int32)) == 0
+    sparse = _most(total(unfit.astype(jnp.int32)), trials_axis) == 0
     return jax.lax.cond(sparse, lambda: function(as_flags()), lambda: function(grids))
+
+
+def _most(count: jax.Array, trials_axis: str | None) -> jax.Array:
+    """The largest of the trials' counts. With one for each, a branch or a loop becomes selects."""
+    return jax.lax.pmax(count, trials_axis) if trials_axis else count
 
 
 def _pack(rows: jax.Array) -> jax.Array:
@@ -74,7 +85,7 @@ def _count(words: jax.Array) -> jax.Array:
     return jax.lax.population_count(words).sum(axis=1)
 
 
-def _places(words: jax.Array, room: int, width: int) -> jax.Array:
+def _places(words: jax.Array, room: int, width: int, trials_axis: str | None) -> jax.Array:
     """Takes out each row's highest flag until none is left."""
     first = _WORD * jnp.arange(words.shape[1], dtype=jnp.int32)[:, None]
 
@@ -86,7 +97,8 @@ def _places(words: jax.Array, room: int, width: int) -> jax.Array:
         return words, places.at[rank].set(jnp.where(place < 0, width, place).astype(jnp.int16))
 
     none = jnp.full((room, len(words)), width, jnp.int16)
-    return jax.lax.fori_loop(0, _count(words).max(), take, (words.T, none))[1].T
+    most = _most(_count(words).max(), trials_axis)
+    return jax.lax.fori_loop(0, most, take, (words.T, none))[1].T
 
 
 @jax.custom_vjp
@@ -116,7 +128,8 @@ def _product_backward(flags: Flags, cotangent: jax.Array) -> tuple[jax.Array, No
 def _in_use(flags: Flags) -> tuple[jax.Array, jax.Array]:
     """The places as [sample, rank], and how many ranks are in use."""
     places = flags.places.reshape(-1, flags.places.shape[-1])
-    return places.astype(jnp.int32), (places.min(axis=0) < flags.width).sum()
+    depth = (places.min(axis=0) < flags.width).sum()
+    return places.astype(jnp.int32), _most(depth, flags.trials_axis)
 
 
 product.defvjp(lambda kernel, flags: (product(kernel, flags), flags), _product_backward)

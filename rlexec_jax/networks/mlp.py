@@ -8,7 +8,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rlexec_jax.networks import columns, fused
+from rlexec_jax.networks import columns, fused, layer_norm
+from rlexec_jax.networks.layer_norm import Norm
 
 Activation = Literal["tanh", "relu", "swish", "gelu", "elu"]
 Route = Literal["rows", "columns", "fused"]
@@ -29,16 +30,24 @@ _tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
 
 
 def perceptron(
-    layers: Sequence[Layer], rows: jax.Array, activation: Activation, route: Route = "rows"
+    layers: Sequence[Layer],
+    rows: jax.Array,
+    activation: Activation,
+    route: Route = "rows",
+    norms: Sequence[Norm] = (),
 ) -> jax.Array:
-    """Hidden layers with the activation, then a linear one. Every route computes the same."""
+    """Hidden layers with the activation, then a linear one. Every route computes the same.
+
+    `norms` is empty, or has the layer normalisation before each hidden layer's activation.
+    """
     function = _tanh if activation == "tanh" else getattr(nn, activation)
-    if route == "fused":
+    if route == "fused" and not norms:
         return fused.perceptron(layers, rows, activation)
     if route == "columns" and len(rows.shape) > 1:
-        return columns.perceptron(layers, rows, function)
-    for layer in layers[:-1]:
-        rows = function(rows @ layer.kernel + layer.bias)
+        return columns.perceptron(layers, rows, function, norms)
+    for index, layer in enumerate(layers[:-1]):
+        rows = rows @ layer.kernel + layer.bias
+        rows = function(layer_norm.of_rows(rows, norms[index]) if norms else rows)
     return rows @ layers[-1].kernel + layers[-1].bias
 
 
@@ -48,6 +57,7 @@ class MLP(nn.Module):
     activation: Activation
     route: Route
     output_gain: float = 1.0
+    normalised: bool = False
 
     @nn.compact
     def __call__(self, rows: jax.Array) -> jax.Array:
@@ -60,4 +70,11 @@ class MLP(nn.Module):
             )
             for i, gain in enumerate(gains)
         ]
-        return perceptron(layers, rows, self.activation, self.route)
+        norms = [
+            Norm(
+                self.param(f"scale_{i}", nn.initializers.ones, (size,), jnp.float32),
+                self.param(f"offset_{i}", nn.initializers.zeros, (size,), jnp.float32),
+            )
+            for i, size in enumerate(self.hidden if self.normalised else ())
+        ]
+        return perceptron(layers, rows, self.activation, self.route, norms)

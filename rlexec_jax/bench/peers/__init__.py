@@ -1,1 +1,1 @@
-"""Other libraries' PPO on this product's configuration. Each module runs as a process."""
+"""Other libraries' agents on this product's configuration. Each library runs as a process."""

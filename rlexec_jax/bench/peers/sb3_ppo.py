@@ -27,6 +27,8 @@ def _environments(work: Work, size: Any, seed: int) -> Any:
 
 def _model(work: Work) -> Any:
     env, agent = work.config.env, work.agent
+    if agent["kind"] != "ppo":
+        refuse("only PPO is compared")
     if env.id not in gymnasium.registry or env.params or env.options:
         refuse("Gymnasium has no such task")
 

@@ -24,8 +24,8 @@ class Work:
         self.config = load_config(request["config"], request["overrides"])
         self.agent = choose_agent(self.config).settings
         self.steps = self.config.executor.maximum_training_steps
-        if self.agent["kind"] != "ppo" or self.agent["conv"] or self.config.problem:
-            refuse("only PPO without convolutions, on a gymnax task, is compared")
+        if self.agent.get("conv") or self.config.problem:
+            refuse("only networks without convolutions, on a gymnax task, are compared")
         self._start = float(os.environ["RLEXEC_BENCH_START"]) + time.time() - before
 
     def report(

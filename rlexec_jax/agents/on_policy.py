@@ -1,0 +1,126 @@
+"""Learning from each rollout alone, in epochs of minibatches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from pydantic import PositiveFloat
+
+from rlexec_jax.agents import advantages
+from rlexec_jax.agents.minibatches import minibatch_rows
+from rlexec_jax.agents.neural import NeuralAgent, Size, State, Weights
+from rlexec_jax.core import tiles
+from rlexec_jax.core.agent import Transition, static
+from rlexec_jax.core.errors import BadInput
+from rlexec_jax.networks import flags
+
+
+def flatten(tree: Any) -> Any:
+    """One axis for time and environment."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
+class OnPolicyAgent(NeuralAgent):
+    max_gradient_norm: PositiveFloat = 0.5
+    num_epochs: Size = static(4)
+    num_minibatches: Size = static(8)
+
+    def samples(self, weights: Weights, rollout: Transition) -> Any:
+        """What `loss` needs of each step, with the rollout's leading axes and its `valid`."""
+        raise NotImplementedError
+
+    def loss(self, weights: Weights, samples: Any, progress: jax.Array) -> tuple[jax.Array, Any]:
+        """These samples' share of the minibatch's mean loss, and of its metrics."""
+        raise NotImplementedError
+
+    def splits_over(self, devices: int) -> bool:
+        return self.num_envs // devices * self.num_steps % self.num_minibatches == 0
+
+    @property
+    def _direction(self) -> optax.GradientTransformation:
+        return optax.chain(
+            optax.clip_by_global_norm(self.max_gradient_norm), optax.scale_by_adam(eps=1e-5)
+        )
+
+    def _first_state(self, params: Any, losses: Any) -> State:
+        if self._real_envs * self.num_steps % self.num_minibatches:
+            raise BadInput(
+                f"agent.num_minibatches = {self.num_minibatches}: must divide env.num_envs x "
+                f"agent.num_steps = {self._real_envs} x {self.num_steps}"
+            )
+        return super()._first_state(params, losses)
+
+    def _advantages(
+        self,
+        weights: Weights,
+        rollout: Transition,
+        values: jax.Array,
+        value_of: Callable[[Any], jax.Array],
+        decay: float,
+    ) -> jax.Array:
+        return advantages.generalised_advantages(
+            rollout.reward / weights.return_scale.size,
+            values,
+            advantages.next_values(value_of, values, rollout, self.in_any_trial),
+            rollout.terminated | rollout.truncated,
+            rollout.valid,
+            self.gamma,
+            decay,
+        )
+
+    def _share_of_mean(self, term: jax.Array, valid: jax.Array) -> jax.Array:
+        size = self._real_envs * self.num_steps // self.num_minibatches
+        return jnp.where(valid, term, 0.0).sum() / size
+
+    def _improve(
+        self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array
+    ) -> State:
+        def descend(observation: Any) -> tuple[Any, Any, Any]:
+            samples = self.samples(state.weights, rollout._replace(observation=observation))
+            return self._descend(state, samples, key, progress)
+
+        if self.platform == "cpu" and not self.conv and flags.may_be_flags(self.observation_space):
+            params, optimiser, losses = flags.use_if_sparse(
+                descend, rollout.observation, self.sum_over_devices, self.trials_axis
+            )
+        else:
+            params, optimiser, losses = descend(rollout.observation)
+        weights = state.weights._replace(params=params)
+        return state._replace(weights=weights, optimiser=optimiser, losses=losses)
+
+    def _descend(
+        self, state: State, samples: Any, key: jax.Array, progress: jax.Array
+    ) -> tuple[Any, Any, Any]:
+        weights = state.weights
+        vector, unravel = ravel_pytree(weights.params)
+        shape = samples.valid.shape
+        devices = self.num_envs // shape[1]
+        rows = minibatch_rows(
+            key, shape, self.num_epochs, self.num_minibatches, devices, self._device, self.padding
+        )
+        flat = flatten(samples)
+
+        def descend(carry: tuple[jax.Array, Any], rows: jax.Array) -> tuple[Any, jax.Array]:
+            vector, optimiser = carry
+            params = unravel(vector)
+
+            def gradient_on(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+                part = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), flat)
+                gradient, losses = jax.grad(
+                    lambda params: self.loss(weights._replace(params=params), part, progress),
+                    has_aux=True,
+                )(params)
+                return ravel_pytree(gradient)[0], jnp.stack(losses)
+
+            gradient, losses = tiles.sum_over_tiles(gradient_on, rows, self.platform)
+            direction, optimiser = self._direction.update(
+                self.sum_over_devices(gradient), optimiser
+            )
+            return (vector - state.learning_rate * direction, optimiser), losses
+
+        (vector, optimiser), losses = jax.lax.scan(descend, (vector, state.optimiser), rows)
+        losses = state.losses._make(self.sum_over_devices(losses.mean(axis=0)))
+        return unravel(vector), optimiser, losses

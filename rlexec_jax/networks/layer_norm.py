@@ -1,0 +1,53 @@
+"""Layer normalisation (Ba et al., 2016), for a row or a column for each sample."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+_EPSILON = 1e-6
+Saved = tuple[jax.Array, jax.Array, jax.Array]
+
+
+class Norm(NamedTuple):
+    scale: jax.Array
+    offset: jax.Array
+
+
+def of_rows(rows: jax.Array, norm: Norm) -> jax.Array:
+    return jax.nn.standardize(rows, epsilon=_EPSILON, algorithm="stable") * norm.scale + norm.offset
+
+
+def centred(layer: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """The layer whose outputs are this one's less their mean. That saves passes over the batch."""
+    kernel, bias = layer
+    return kernel - kernel.mean(axis=1, keepdims=True), bias - bias.mean()
+
+
+@jax.custom_vjp
+def of_centred_columns(product: jax.Array, bias: jax.Array, norm: Norm) -> jax.Array:
+    """The normalised outputs of a `centred` layer. It sums by products, which is faster."""
+    return _forward(product, bias, norm)[0]
+
+
+def _forward(product: jax.Array, bias: jax.Array, norm: Norm) -> tuple[jax.Array, Saved]:
+    columns = product + bias[:, None]
+    shrink = jax.lax.rsqrt(_ones(len(bias)) @ (columns * columns) / len(bias) + _EPSILON)
+    unit = columns * shrink
+    return unit * norm.scale[:, None] + norm.offset[:, None], (unit, shrink, norm.scale)
+
+
+def _backward(saved: Saved, cotangent: jax.Array) -> tuple[jax.Array, jax.Array, Norm]:
+    unit, shrink, scale = saved
+    along = cotangent * unit
+    to_product = shrink * (cotangent * scale[:, None] - unit * (scale @ along / len(scale)))
+    ones = _ones(len(shrink))
+    return to_product, to_product @ ones, Norm(along @ ones, cotangent @ ones)
+
+
+def _ones(size: int) -> jax.Array:
+    # The barrier keeps XLA from turning the product back into a sum.
+    return jax.lax.optimization_barrier(jnp.ones(size, jnp.float32))
+
+
+of_centred_columns.defvjp(_forward, _backward)
