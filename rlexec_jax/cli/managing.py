@@ -12,6 +12,14 @@ from rlexec_jax.store.metrics import last_metrics
 from rlexec_jax.store.model import Model, all_models
 
 
+def existing_model(root: Path, name: str) -> Model:
+    model = Model(root, name)
+    if not model.exists():
+        known = [model.name for model in all_models(root)]
+        raise BadInput(f"model = {name!r}: not found in {root}. {suggestion(name, known)}")
+    return model
+
+
 def stop_runs(root: Path, name: str, as_json: bool) -> None:
     with refusals(as_json):
         model = Model(root, name)
@@ -19,9 +27,8 @@ def stop_runs(root: Path, name: str, as_json: bool) -> None:
             runs = presence.request_stop(model)
         except OSError as error:
             raise BadInput(f"model = {name!r}: cannot ask it to stop: {error}") from error
-        if not runs and not model.exists():
-            known = [model.name for model in all_models(root)]
-            raise BadInput(f"model = {name!r}: not found in {root}. {suggestion(name, known)}")
+        if not runs:
+            existing_model(root, name)
     words = f"Asked {name} to stop." if runs else f"{name} is not running."
     print(strict_json({"model": name, "runs_asked": runs}) if as_json else words)
 

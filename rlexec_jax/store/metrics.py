@@ -1,6 +1,7 @@
 """A model's metrics file."""
 
 import json
+import os
 import time
 from collections import deque
 from contextlib import suppress
@@ -12,6 +13,7 @@ from rlexec_jax.store.lines import JsonLines, Line
 
 # Lines lie at least this share of the elapsed time apart: a year's run has under 25,000.
 _SPACING = 1 / 2000
+_LONGEST_LINE = 2**20
 _LEFT_OUT = ("phase", "limit", "compile_seconds", "sets", "solved", "metrics", "targets", "leaders")
 
 
@@ -37,6 +39,7 @@ class MetricsLog(JsonLines):
 def last_metrics(path: Path, run: int) -> Line:
     """The run's newest whole line, or nothing."""
     with suppress(OSError, ValueError, IndexError), path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_LINE, 0))
         line = json.loads([line for line in deque(file, 2) if line.endswith(b"\n")][-1])
         if line["run"] == run:
             return line

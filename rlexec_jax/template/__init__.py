@@ -1,0 +1,1 @@
+"""The project that `rlexec init` writes: every other file of this package."""
