@@ -20,8 +20,8 @@ REMEMBERED = 16
 _POOL = 4096
 """The closest samples are looked for among this many of the newest."""
 _STARTS = 8
-# As a set stalls its radius goes through these, from refining to looking everywhere.
-_RADII = np.float32([0.3, 0.15, 0.3, 0.07, 1.0, 0.15, 0.03, 1.0])
+# As a share of how far the closest sample misses.
+_BLUR = 0.4
 _FAR = 1e3
 """Stands for an open side, on the warped scale."""
 _SETS_AT_ONCE_ON_A_CPU = 8
@@ -51,7 +51,7 @@ class Advisor:
         return np.array([self._rows[one.tobytes()] for one in inputs])
 
     def advise(
-        self, surrogate: Surrogate, wanted: TargetSet, tried: np.ndarray, stalled: np.ndarray
+        self, surrogate: Surrogate, wanted: TargetSet, tried: np.ndarray, radius: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each set a position, and the logarithm of its chance.
 
@@ -68,7 +68,7 @@ class Advisor:
         others = np.flatnonzero(~met | (tried == closest[:, :1]).any(axis=1))
         if len(others):
             search = functools.partial(self._search, surrogate)
-            about = jax.tree.map(lambda rows: rows[others], (*bounds, closest, tried, stalled))
+            about = jax.tree.map(lambda rows: rows[others], (*bounds, closest, tried, radius))
             for row, *found in zip(others, *in_batches(search, self._size, *about), strict=True):
                 positions[row], chances[row] = self._best_new(*found)
         return positions, chances
@@ -88,20 +88,22 @@ class Advisor:
     def _search(self, surrogate: Surrogate, *about: np.ndarray) -> tuple[jax.Array, jax.Array]:
         if self._context.is_stop_requested():
             raise Interrupted
-        low, high, closest, tried, stalled = about
+        low, high, closest, tried, radius = about
         again = (tried[:, :, None] == closest[:, None]).any(axis=2)
         rows = np.concatenate([closest, np.where(again, -1, tried)], axis=1)
         near = self.samples.take(rows)
         warped = surrogate.warp.apply(near.targeted)
-        query = Query(low, high, near.inputs, warped, rows >= 0, *self._starts(closest, stalled))
+        miss = np.maximum(low[:, None] - warped[:, 0], warped[:, 0] - high[:, None]).clip(0)
+        blur = np.nan_to_num(miss) * np.float32(_BLUR * (radius < 0.6))[:, None, None]
+        query = Query(low, high, near.inputs, warped, rows >= 0, *self._starts(closest, radius), blur)
         return proposals.propose(surrogate, self._shares, query, self._parameters)
 
-    def _starts(self, closest: np.ndarray, stalled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _starts(self, closest: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half are the closest samples, and half are scattered around the very closest."""
         half = _STARTS // 2
         rows = closest[:, [*range(half), *[0] * half]]
         starts = self.samples.inputs[rows, : len(self._parameters)]
-        radius = np.repeat(_RADII[stalled % len(_RADII), None], _STARTS, axis=1)
+        radius = np.repeat(np.float32(radius)[:, None], _STARTS, axis=1)
         scatter = radius * np.repeat([0.05, 0.5], half)
         starts = starts + scatter[..., None] * self._random.uniform(-1, 1, starts.shape)
         return np.float32(starts.clip(0, 1)), radius

@@ -41,6 +41,8 @@ class Query(NamedTuple):
     starts: Any
     radius: Any
     """How far each start may move along each axis."""
+    blur: Any
+    """Added to the doubt everywhere. Else, far from the targets, only the doubt would count."""
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -141,7 +143,7 @@ def _log_chance(
     ) @ correction.whitener.T
     members += jnp.einsum("rs,msce->mrce", weights, correction.residuals)
     unexplained = jnp.maximum(1 - (weights**2).sum(axis=-1), 0)[:, None, None]
-    variance = members.var(axis=0) + unexplained * correction.variance + _LEAST_DOUBT**2
+    variance = members.var(axis=0) + unexplained * correction.variance + query.blur**2 + _LEAST_DOUBT**2
     mean, scale = members.mean(axis=0), _LOGISTIC * jnp.sqrt(variance)
     # The share of a logistic distribution that lies between the bounds, factorised.
     holds = (

@@ -129,7 +129,7 @@ def _aimed_positions(context: OptimizationContext, saved: Saved, count: int) -> 
         saved.surrogate,
         drawn_targets(context, _SAMPLES_AT_ONCE, 4, saved.drawn),
         np.full((_SAMPLES_AT_ONCE, REMEMBERED), -1),
-        np.arange(_SAMPLES_AT_ONCE),
+        np.full(_SAMPLES_AT_ONCE, 0.3),
     )
     scatter = np.exp(random.uniform(*np.log(_SCATTER), (count, 1)))
     return random.normal(aims[np.arange(count) % len(aims)], scatter)

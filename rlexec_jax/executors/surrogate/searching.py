@@ -19,6 +19,8 @@ _PROMISING = np.log(0.05)
 _MOST_MISSES_UNLEARNED = 64
 _SHARE_UNLEARNED = 0.05
 _FEWEST_USABLE = 4
+_FIRST_RADIUS, _LEAST_RADIUS = 0.3, 0.01
+_GROWTH, _SHRINKAGE = 1.5, 0.75
 
 
 class Searcher:
@@ -33,6 +35,7 @@ class Searcher:
         self._tried = np.full((sets, REMEMBERED), -1, np.int32)
         self._record = np.full(sets, np.inf)
         self._stalled = np.zeros(sets, int)
+        self._radius = np.full(sets, _FIRST_RADIUS)
         self._next = np.zeros((sets, len(context.problem.parameters)), np.float32)
         self._chance = np.full(sets, np.nan)
         """The logarithm of the next design's chance, or NaN if there is no advice yet."""
@@ -99,7 +102,7 @@ class Searcher:
             sets = sets[promising]
         sets = sets[np.argsort(findings.effort.steps[sets], kind="stable")[:count]]
         self._next[sets], self._chance[sets] = advisor.advise(
-            self._surrogate, findings.targets_of(sets), self._tried[sets], self._stalled[sets]
+            self._surrogate, findings.targets_of(sets), self._tried[sets], self._radius[sets]
         )
         return (
             sets[self._chance[sets] >= _PROMISING]
@@ -116,6 +119,8 @@ class Searcher:
         self._tried[sets] = np.column_stack([rows, self._tried[sets, :-1]])
         self._unlearned += int((~evaluation.satisfied).sum())
         self._note_progress(sets, evaluation.miss[:, 0])
+        radius = self._radius[sets] * np.where(self._stalled[sets], _SHRINKAGE, _GROWTH)
+        self._radius[sets] = np.where(radius < _LEAST_RADIUS, 1, np.minimum(radius, np.maximum(self._radius[sets], _FIRST_RADIUS)))
 
     def _note_progress(self, sets: np.ndarray, miss: np.ndarray) -> None:
         closer = miss < (1 - _PROGRESS) * self._record[sets]
