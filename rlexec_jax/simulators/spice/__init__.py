@@ -1,0 +1,1 @@
+"""Reading, rewriting and running the netlists of ngspice."""
