@@ -34,11 +34,11 @@ def saves_at_once(monkeypatch, one_update_per_chunk):
     """No save waits for another or for its share of the time, so the cadence alone decides."""
     from rlexec_jax.store import saver
 
-    visit = saver.Saver.visit
+    start = saver.Saver.start
 
-    def visit_and_wait(self, *arguments):
-        visit(self, *arguments)
+    def start_and_wait(self, *arguments):
+        start(self, *arguments)
         self.wait()
 
     monkeypatch.setattr(saver, "SHARE_OF_RUN", float("inf"))
-    monkeypatch.setattr(saver.Saver, "visit", visit_and_wait)
+    monkeypatch.setattr(saver.Saver, "start", start_and_wait)

@@ -133,7 +133,7 @@ def test_inference_follows_the_plain_loop_from_the_default_design():
 def test_rejax_trains_on_it():
     import rejax
 
-    from rlexec_jax.bench.peers.rejax_ppo import _FiveValueStep
+    from rlexec_jax.bench.peers.rejax_agents import _FiveValueStep
 
     env, params = design_environment(problem(), starts=1024)
     ppo = rejax.PPO.create(

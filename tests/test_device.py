@@ -12,7 +12,7 @@ from toys import Probe, Scripted, State, Walk
 
 from rlexec_jax import PPO, RLExecutor
 from rlexec_jax.core.count import Count
-from rlexec_jax.executors import pacing, training
+from rlexec_jax.executors import pacing, run_record, training
 from rlexec_jax.loop.packing import Packed, pack
 from rlexec_jax.networks import fused
 
@@ -143,13 +143,13 @@ class PlainDescent(PPO):
 
 
 def test_four_devices_learn_what_one_does_and_stay_equal(monkeypatch):
-    states, save = [], training.Training._save
+    states, save = [], run_record.RunRecord._save
 
     def keep(self, state, progress):
         states.append(state)
         save(self, state, progress)
 
-    monkeypatch.setattr(training.Training, "_save", keep)
+    monkeypatch.setattr(run_record.RunRecord, "_save", keep)
     agent = small_ppo(kind=PlainDescent, learning_rate=0.1)
     for devices in (1, 4):
         run(config("Pendulum-v1", 256, 16, agent, f"on{devices}", devices=devices))
@@ -175,7 +175,7 @@ def test_a_run_goes_on_with_another_number_of_devices(one_update_per_chunk):
 def test_counters_and_schedules_are_right_beyond_32_bits(start, monkeypatch, one_update_per_chunk):
     """The run is put `start` steps of the batch ahead, just before it is saved."""
     start -= start % 8
-    save = training.Training._save
+    save = run_record.RunRecord._save
 
     def save_ahead(self, state, progress):
         totals = type(state.totals)(*[Count.of(start)] * 3)
@@ -184,7 +184,7 @@ def test_counters_and_schedules_are_right_beyond_32_bits(start, monkeypatch, one
 
     settings = config(Probe, 8 * start, agent=small_ppo(learning_rate_schedule="linear"))
     with monkeypatch.context() as patch:
-        patch.setattr(training.Training, "_save", save_ahead)
+        patch.setattr(run_record.RunRecord, "_save", save_ahead)
         StopsAt(settings, 32).run()
     result = StopsAt(settings, 4 * (start + 16)).run()
     assert (result.steps, result.episodes) == (4 * (start + 16), start + 64)

@@ -173,7 +173,8 @@ def test_due_saves_merge_while_saving_would_take_too_much_of_the_run():
         now[0] += 1
 
     for visit in range(1, 1001):
-        saver.visit(100 * visit, save)
+        if saver.is_due(100 * visit):
+            saver.start(100 * visit, save)
         saver.wait()
         now[0] += 1
     saver.close()

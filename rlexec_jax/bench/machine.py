@@ -10,7 +10,7 @@ import cpuinfo
 import jax
 import psutil
 
-from rlexec_jax.executors.runtime import usable_cores
+from rlexec_jax.core.cores import usable_cores
 
 _PACKAGES = ("rlexec-jax", "jax", "flax", "optax", "gymnax", "rejax", "stable-baselines3", "torch")
 

@@ -10,11 +10,16 @@ from rlexec_jax.cli.options import (
     MODELS,
     AsJson,
     ConfigFile,
+    Coordinator,
+    Fresh,
     ModelName,
     Models,
     Overrides,
+    Processes,
+    ProcessId,
     TargetsFile,
     TraceFile,
+    Trial,
     Weights,
 )
 
@@ -35,14 +40,17 @@ def train(
     as_json: AsJson = False,
     trace: TraceFile = None,
     weights: Weights = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Move the model's state aside and start anew.")
-    ] = False,
+    fresh: Fresh = False,
+    trial: Trial = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Train a model, or continue its interrupted run."""
     from rlexec_jax.cli.running import run
 
-    run("train", config, overrides, models, as_json, trace=trace, weights=weights, fresh=fresh)
+    flags = {"trace": trace, "weights": weights, "fresh": fresh, "trial": trial}
+    run("train", config, overrides, models, as_json, (coordinator, processes, process_id), **flags)
 
 
 @app.command()
@@ -57,12 +65,13 @@ def infer(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Where the table of designs goes.")
     ] = None,
+    trial: Trial = None,
 ) -> None:
     """Run a trained model, or a search, until all targets are satisfied."""
     from rlexec_jax.cli.running import run
 
     files = {"trace": trace, "targets": targets, "output": output}
-    run("infer", config, overrides, models, as_json, weights=weights, **files)
+    run("infer", config, overrides, models, as_json, None, weights=weights, trial=trial, **files)
 
 
 @app.command("eval")
@@ -74,11 +83,31 @@ def evaluate(
     trace: TraceFile = None,
     weights: Weights = None,
     targets: TargetsFile = None,
+    trial: Trial = None,
 ) -> None:
     """Measure a trained model's mean return and success rate."""
     from rlexec_jax.cli.running import run
 
-    run("eval", config, overrides, models, as_json, trace=trace, weights=weights, targets=targets)
+    flags = {"trace": trace, "weights": weights, "targets": targets, "trial": trial}
+    run("eval", config, overrides, models, as_json, None, **flags)
+
+
+@app.command()
+def sweep(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    models: Models = MODELS,
+    as_json: AsJson = False,
+    fresh: Fresh = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Train and rank the settings of the [sweep] table, or continue doing so."""
+    from rlexec_jax.cli.running import run
+
+    hosts = coordinator, processes, process_id
+    run("sweep", config, overrides, models, as_json, hosts, fresh=fresh)
 
 
 @app.command()

@@ -23,4 +23,19 @@ TargetsFile = Annotated[
     Path | None, typer.Option(metavar="FILE.csv", help="A problem's sets of targets, one in a row.")
 ]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name.")]
+Fresh = Annotated[
+    bool, typer.Option("--fresh", help="Move the earlier state aside and start anew.")
+]
+Trial = Annotated[
+    str | None,
+    typer.Option(metavar="WHICH", help="A trial of the model's sweep: best, or its number."),
+]
+Coordinator = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="With several processes: where the first listens."),
+]
+Processes = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many there are.")]
+ProcessId = Annotated[
+    int | None, typer.Option(min=0, metavar="I", help="This one's number, from 0.")
+]
 MODELS = Path("models")

@@ -11,11 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from rlexec_jax.core.errors import BadInput
-from rlexec_jax.display.terminal import number
+from rlexec_jax.display.terminal import describe_overrides, number
 from rlexec_jax.executors.result import Finish, Result
 from rlexec_jax.store.files import strict_json
 
 BAD_INPUT = 2
+_SETTINGS_SHOWN = 10
 
 
 @contextmanager
@@ -59,8 +60,25 @@ def _print_designs(details: dict[str, Any]) -> None:
         print_table(["target", "wanted", "measured", "margin", "holds"], rows)
         if "share_holding" in details:
             print(f"\nThe targets hold under {details['share_holding']:.1%} of random draws.")
+    if "netlist" in details:
+        print(f"The netlist with these values is {details['netlist']}.")
+    if "settings" in details:
+        _print_settings(details)
     if "results_file" in details:
         print(f"The results are in {details['results_file']}.")
+
+
+def _print_settings(details: dict[str, Any]) -> None:
+    def cells(setting: dict[str, Any]) -> list[Any]:
+        score, low, high = (number(setting[key], ".5g") for key in ("score", "low", "high"))
+        interval = "-" if setting["low"] is None else f"{low} to {high}"
+        steps = f"{setting['steps']:,}"
+        return [score, interval, steps, setting["trial"], describe_overrides(setting["overrides"])]
+
+    print()
+    header = [details["metric"].replace("_", " "), "95% interval", "steps", "trial", "setting"]
+    print_table(header, map(cells, details["settings"][:_SETTINGS_SHOWN]))
+    print("\nUse a trial with `--trial best`, or its number, in infer, eval or train.")
 
 
 def _standing(measured: Any, margin: Any, holds: Any, **wanted: Any) -> list[str]:

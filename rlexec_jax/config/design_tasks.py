@@ -1,20 +1,28 @@
 """From a configuration with a `[problem]` to its environment."""
 
-from rlexec_jax.config.problems import build_problem
+from typing import Any
+
+from rlexec_jax.config.host_worlds import HostServices
+from rlexec_jax.config.problems import build_meter
 from rlexec_jax.config.references import stable_name
 from rlexec_jax.config.schema import Config
 from rlexec_jax.config.tasks import Task
 from rlexec_jax.envs.design import KINDS, DesignAdapter, DesignParams
 from rlexec_jax.envs.gymnax_adapter import gymnax_env_data
 from rlexec_jax.problems.built_in import WORLDS
+from rlexec_jax.problems.meters import HostMeter
 from rlexec_jax.problems.problem import Problem
 
 _EPISODE_STEPS = 20
 
 
-def build_design_task(config: Config, inference: bool = False) -> Task:
+def build_design_task(
+    config: Config, inference: bool = False, services: HostServices | None = None
+) -> Task:
     assert config.problem is not None
-    problem, table = build_problem(config), config.env
+    meter = build_meter(config, services)
+    problem, table = meter.problem, config.env
+    host = meter if isinstance(meter, HostMeter) else None
     env = KINDS[table.actions]
     steps = table.episode_maximum_steps or (1 if env.one_step else _EPISODE_STEPS)
     params = DesignParams(
@@ -27,7 +35,7 @@ def build_design_task(config: Config, inference: bool = False) -> Task:
         inference=inference,
     )
     built_in = (name for name, world in WORLDS.items() if world is problem.world)
-    name = next(built_in, None) or stable_name(problem.world)
+    name = host.world.name if host else next(built_in, None) or stable_name(problem.world)
     env_data = gymnax_env_data(name, env, params).replace(environment=DesignAdapter(params, env))
     moves = {"actions": table.actions, "n_action_intervals": params.n_action_intervals}
     settings = moves | {
@@ -37,7 +45,17 @@ def build_design_task(config: Config, inference: bool = False) -> Task:
         | {"world": name},
     }
     fit = {f"env.{key}": value for key, value in moves.items()} | _fit(problem, config)
-    return Task(env_data, settings, problem, fit)
+    return Task(env_data, settings, problem, fit, meter, host)
+
+
+def on_stand_in(task: Task, stand_in: Any) -> Task:
+    """The task with a model of its world in the world's place, so that it runs on the device."""
+    adapter: Any = task.env_data.environment
+    params = adapter.params.replace(problem=adapter.params.problem.replace(stand_in=stand_in))
+    env_data = task.env_data.replace(environment=adapter.replace(params=params))
+    return task._replace(
+        env_data=env_data, host=None, settings=task.settings | {"train_on": "surrogate"}
+    )
 
 
 def _fit(problem: Problem, config: Config) -> dict[str, str]:

@@ -32,6 +32,11 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
     return config
 
 
+def as_given(config: Config) -> dict[str, Any]:
+    """The tables from which `load_config` makes it again, and the folder of its paths."""
+    return {"folder": str(config.folder), "config": _tables(config)}
+
+
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     """`key=value` texts. A value is TOML, or else a string without its quotes."""
     overrides = {}

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rlexec_jax.config.host_worlds import HostServices, open_meter
 from rlexec_jax.config.problem_schema import (
     MOST_TARGET_ELEMENTS,
     ParameterConfig,
@@ -18,18 +19,36 @@ from rlexec_jax.config.schema import Config
 from rlexec_jax.config.validation import setting
 from rlexec_jax.core.errors import BadInput, describe, suggestion
 from rlexec_jax.problems.built_in import WORLDS
-from rlexec_jax.problems.exact import measure_exactly
+from rlexec_jax.problems.meters import Meter
 from rlexec_jax.problems.parameters import Parameter, Parameters
-from rlexec_jax.problems.problem import Problem
+from rlexec_jax.problems.problem import OnHost, Problem
 from rlexec_jax.problems.targets import Target, Targets, TargetSet
 
 
 def build_problem(config: Config) -> Problem:
+    return build_meter(config).problem
+
+
+def build_meter(config: Config, services: HostServices | None = None) -> Meter:
+    """The problem, with the way to measure its designs. A world on the host needs `services`."""
     table = config.problem
     assert table is not None
-    world = resolve("problem.world", table.world, config.folder, WORLDS)
-    if not callable(world):
-        raise BadInput(f"{setting('problem.world', table.world)}: should be a function")
+    problem = _without_world(table)
+    meter: Meter
+    if table.on_host:
+        if services is None:
+            raise BadInput("problem.runs_on: a world on the host runs only under an executor")
+        meter = open_meter(config, problem, services)
+    else:
+        world = resolve("problem.world", table.world, config.folder, WORLDS)
+        if not callable(world):
+            raise BadInput(f"{setting('problem.world', table.world)}: should be a function")
+        meter = Meter(problem.replace(world=world))
+    meter.problem = _with_targets(meter, table)
+    return meter
+
+
+def _without_world(table: ProblemConfig) -> Problem:
     named = dict(sorted(table.parameters.items()))
     optimized = [_parameter(n, p) for n, p in named.items() if p.value is None and not p.random]
     if not optimized:
@@ -40,16 +59,15 @@ def build_problem(config: Config) -> Problem:
         fixed[name] = ends.mean() if named[name].default is None else named[name].default
     corners = _corners(table, fixed)
     constants = {n: x for n, x in fixed.items() if isinstance(x, int | str) and n not in corners}
-    problem = Problem(
+    return Problem(
         targets=None,  # type: ignore[arg-type]
         values={name: np.array(x, float) for name, x in fixed.items() if name not in constants},
         random=random,
         corners=corners,
         parameters=Parameters(tuple(optimized)),
-        world=world,
+        world=None,  # type: ignore[arg-type]
         constants=tuple(constants.items()),
     )
-    return _with_targets(problem, table)
 
 
 def _parameter(name: str, table: ParameterConfig) -> Parameter:
@@ -88,6 +106,8 @@ def _shaped(value: Any, shape: tuple[int, ...], subject: str) -> np.ndarray:
 
 
 def _measurement_shapes(problem: Problem, table: ProblemConfig) -> dict[str, tuple[int, ...]]:
+    if isinstance(problem.world, OnHost):
+        return dict(problem.world.shapes)
     subject = setting("problem.world", table.world)
     design = jax.ShapeDtypeStruct((len(problem.parameters),), np.float32)
     try:
@@ -98,11 +118,15 @@ def _measurement_shapes(problem: Problem, table: ProblemConfig) -> dict[str, tup
             f"{suggestion(str(error.args[0]), table.parameters)}"
         ) from error
     except Exception as error:
-        raise BadInput(f"{subject} cannot be traced by JAX: {describe(error)}") from error
+        raise BadInput(
+            f"{subject} cannot be traced by JAX: {describe(error)}. "
+            'For any other Python function, set problem.runs_on = "host".'
+        ) from error
     return {name: array.shape[1:] for name, array in measured.items()}
 
 
-def _with_targets(problem: Problem, table: ProblemConfig) -> Problem:
+def _with_targets(meter: Meter, table: ProblemConfig) -> Problem:
+    problem = meter.problem
     shapes = _measurement_shapes(problem, table)
     for name in table.targets:
         if name not in shapes or 0 in shapes[name]:
@@ -117,10 +141,10 @@ def _with_targets(problem: Problem, table: ProblemConfig) -> Problem:
         lambda *parts: np.concatenate([part.ravel() for part in parts]),
         *(one.replace(each=()) for one in each),
     ).replace(each=tuple(one.each[0] for one in each))
-    problem = problem.replace(targets=targets)
+    problem = meter.problem = problem.replace(targets=targets)
     if not any((side == 0).any() for side in targets.configured):
         return problem
-    measured = measure_exactly(problem, problem.parameters.default[None], 1)
+    measured = meter.recall(problem.parameters.default[None], 1)
     size = np.abs(problem.targeted(measured, np)[0, 0])
     typical = np.where(np.isfinite(size) & (size > 0), size, 1.0)
     return problem.replace(targets=targets.replace(typical=typical))

@@ -28,7 +28,7 @@ def resolve(key: str, name: Any, folder: Path, built_in: dict[str, Any]) -> Any:
         return built_in[known]
     with blame(f"{subject}: {source} cannot be loaded"):
         if source.lower().endswith(".py"):
-            path = (folder / Path(source.replace("\\", "/")).expanduser()).resolve()
+            path = beside(folder, source)
             module = _run_file(path, path.read_bytes())
         else:
             module = importlib.import_module(source)
@@ -36,6 +36,11 @@ def resolve(key: str, name: Any, folder: Path, built_in: dict[str, Any]) -> Any:
         public = (name for name in vars(module) if not name.startswith("_"))
         raise BadInput(f"{subject}: {source} has no {attribute}. {suggestion(attribute, public)}")
     return getattr(module, attribute)
+
+
+def beside(folder: Path, name: str | Path) -> Path:
+    """A path in a configuration, which may have been typed on Windows."""
+    return (folder / Path(str(name).strip().replace("\\", "/")).expanduser()).resolve()
 
 
 def stable_name(named: Any) -> str:

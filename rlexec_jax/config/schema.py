@@ -37,6 +37,8 @@ class RewardConfig(Table):
 class EnvConfig(Table):
     id: Any = None
     """A gymnax task or `"file.py:Class"`; from Python also a class or an instance."""
+    gymnasium: Any = None
+    """Likewise, for an environment on the host."""
     params: dict[str, Any] = Field(default_factory=dict)
     options: dict[str, Any] = Field(default_factory=dict)
     num_envs: Size | None = None
@@ -47,7 +49,7 @@ class EnvConfig(Table):
     reward: RewardConfig = RewardConfig()
 
 
-_FOR_TASKS = {"id", "params", "options", "termination"}
+_FOR_TASKS = {"id", "gymnasium", "params", "options", "termination"}
 _FOR_PROBLEMS = {"actions", "n_action_intervals", "episode_maximum_steps", "reward"}
 
 
@@ -71,6 +73,8 @@ class RLExecutorConfig(Table):
     devices: Size | None = None
     network: Literal["xla", "fused"] = "xla"
     population: Annotated[int, Field(ge=4, le=2**16)] | None = None
+    train_on: Literal["surrogate", "world"] = "surrogate"
+    loggers: list[Any] = Field(default_factory=list)
     options: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -94,14 +98,27 @@ class Config(Table):
 
     @model_validator(mode="after")
     def _is_a_task_or_a_problem(self) -> Self:
-        if self.problem is None and self.env.id is None:
+        if self.problem is None and self.env.id is None and self.env.gymnasium is None:
             raise key_error("env.id", None, "is required, unless there is a [problem]")
+        if self.env.gymnasium is not None:
+            for key in sorted(self.env.model_fields_set & {"id", "params"}):
+                problem = "does not go with env.gymnasium, whose arguments are env.options"
+                raise key_error(f"env.{key}", getattr(self.env, key), problem)
         for key in sorted(
             self.env.model_fields_set & (_FOR_TASKS if self.problem else _FOR_PROBLEMS)
         ):
             problem = f"{'does not apply' if self.problem else 'applies only'} to a [problem]"
             raise key_error(f"env.{key}", getattr(self.env, key), problem)
         return self
+
+    @property
+    def on_host(self) -> bool:
+        return self.problem.on_host if self.problem else self.env.gymnasium is not None
+
+    @property
+    def executor_kind(self) -> Any:
+        costly = self.problem and self.on_host and "kind" not in self.executor.model_fields_set
+        return "surrogate" if costly else self.executor.kind
 
     @property
     def folder(self) -> Path:

@@ -18,7 +18,9 @@ from rlexec_jax.config.schema import Config
 from rlexec_jax.config.validation import Table, setting, validate
 from rlexec_jax.core.agent_env import EnvData
 from rlexec_jax.core.errors import BadInput, blame, spelled_as, suggestion
+from rlexec_jax.core.host import HostSide
 from rlexec_jax.envs.gymnax_adapter import gymnax_env_data
+from rlexec_jax.problems.meters import Meter
 from rlexec_jax.problems.problem import Problem
 
 _Integer = Annotated[int, Field(ge=-(2**31), lt=2**31)]
@@ -33,6 +35,9 @@ class Task(NamedTuple):
     problem: Problem | None = None
     fit: Mapping[str, Any] = MappingProxyType({})
     """What else weights are made for."""
+    meter: Meter | None = None
+    host: HostSide | None = None
+    """For an environment that runs on the host."""
 
 
 def build_task(config: Config) -> Task:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Protocol
 
 from rlexec_jax.core.progress import Progress
@@ -22,8 +22,9 @@ class Display(Protocol):
 class BackgroundDisplay:
     """Hands the newest figures to a display in another thread. A slow one skips figures."""
 
-    def __init__(self, display: Display) -> None:
+    def __init__(self, display: Display | None, publish: Callable[[Progress], None]) -> None:
         self._display = display
+        self._publish = publish
         self._progress = Progress()
         self._notices: deque[str] = deque()
         self._closing = threading.Event()
@@ -41,12 +42,19 @@ class BackgroundDisplay:
         self._thread.join()
 
     def _serve(self) -> None:
-        # A closed terminal or pipe ends the display, not the run.
-        with suppress(OSError):
-            closing = False
-            while not closing:
-                closing = self._closing.wait(_REFRESH_SECONDS)
-                while self._notices:
-                    self._display.notice(self._notices.popleft())
-                self._display.show(self._progress)
-            self._display.close()
+        closing = False
+        while not closing:
+            closing = self._closing.wait(_REFRESH_SECONDS)
+            self._publish(self._progress)
+            try:
+                if self._display:
+                    self._refresh(self._display, closing)
+            except OSError:  # A closed terminal or pipe ends the display, not the run.
+                self._display = None
+
+    def _refresh(self, display: Display, closing: bool) -> None:
+        while self._notices:
+            display.notice(self._notices.popleft())
+        display.show(self._progress)
+        if closing:
+            display.close()

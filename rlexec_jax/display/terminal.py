@@ -3,6 +3,7 @@
 import sys
 import time
 from datetime import timedelta
+from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -39,10 +40,24 @@ def figures(progress: Progress) -> dict[str, str]:
         "step quality": number(progress.step_quality, "+.4f"),
     }
     if progress.sets > 1:
-        shown["solved"] = f"{progress.solved:,}/{progress.sets:,}"
+        shown["trials done" if progress.leaders else "solved"] = (
+            f"{progress.solved:,}/{progress.sets:,}"
+        )
+    if progress.evaluations is not None:
+        shown["evaluations"] = f"{progress.evaluations:,}"
     if progress.failed_evaluations:
         shown["failed"] = f"{progress.failed_evaluations:,}"
     return shown
+
+
+def describe_overrides(overrides: dict[str, Any]) -> str:
+    words = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in overrides.items())
+    return " ".join(words) or "as configured"
+
+
+def describe_setting(setting: dict[str, Any]) -> str:
+    name, key = ("return", "mean_return") if setting["score"] is None else ("score", "score")
+    return f"{name} {number(setting[key], '.5g')}: {describe_overrides(setting['overrides'])}"
 
 
 class PlainDisplay:
@@ -57,9 +72,10 @@ class PlainDisplay:
         stale = time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES
         if progress.phase != self._printed.phase or (stale and progress != self._printed):
             self._printed, self._printed_at = progress, time.monotonic()
-            shown = figures(progress).items() if progress.steps else ()
+            shown = figures(progress).items() if progress.steps or progress.evaluations else ()
             details = "".join(f"  {name} {value}" for name, value in shown)
-            self.notice(f"{self._title}: {progress.phase}{details}")
+            leader = "".join(f"  leader {describe_setting(s)}" for s in progress.leaders[:1])
+            self.notice(f"{self._title}: {progress.phase}{details}{leader}")
 
     def notice(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -77,7 +93,7 @@ class LiveDisplay:
 
     def show(self, progress: Progress) -> None:
         self._spinner.update(text=Text.assemble((self._title, "bold"), f"  {progress.phase}"))
-        if not progress.steps:
+        if not (progress.steps or progress.evaluations):
             self._live.update(self._spinner, refresh=True)
             return
         shown = list(figures(progress).items())
@@ -85,7 +101,9 @@ class LiveDisplay:
         for row in (shown[:3], shown[3:5], shown[5:]):
             table.add_row(*(Text.assemble((f"{name} ", "dim"), value) for name, value in row))
         bar = ProgressBar(total=progress.limit, completed=progress.steps, width=72)
-        self._live.update(Group(self._spinner.text, bar, Text(), table), refresh=True)
+        leaders = [Text(f"{n}. {describe_setting(s)}") for n, s in enumerate(progress.leaders, 1)]
+        board = [Text(), *leaders] if leaders else []
+        self._live.update(Group(self._spinner.text, bar, Text(), table, *board), refresh=True)
 
     def notice(self, text: str) -> None:
         self._live.console.print(Text(text))

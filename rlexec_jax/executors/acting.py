@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.stages import Compiled, Traced
+from jax.stages import Traced
 
 from rlexec_jax.core.errors import BadInput, blame
 from rlexec_jax.executors import pacing
@@ -24,6 +24,7 @@ from rlexec_jax.executors.reporting import Reporter, trace_rows
 from rlexec_jax.executors.result import SATISFIED_MESSAGE, STOPPED_MESSAGE, Finish
 from rlexec_jax.executors.saved import WeightsChoice, require_fit
 from rlexec_jax.loop import acting
+from rlexec_jax.loop.host_driver import HostDriver
 from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.pairing import Pairing
 from rlexec_jax.loop.summary import Summary
@@ -77,7 +78,13 @@ def evaluate(
         if context.is_stop_requested():
             context.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
         else:
-            message = f"the episodes did not end within eval.maximum_steps = {table.maximum_steps}"
+            limit = f"eval.maximum_steps = {table.maximum_steps}"
+            if context.out_of_evaluations:
+                calls = context.config.executor.maximum_evaluations
+                limit = (
+                    f"executor.maximum_evaluations = {calls}; lower eval.num_envs"
+                )
+            message = f"the episodes did not end within {limit}"
             context.finish_optimization(Finish.ERROR, message)
         return
     episodes = int(summary.metrics["scored_episodes"])
@@ -113,16 +120,36 @@ def _first_weights(pairing: Pairing, key: jax.Array) -> Any:
 
 
 def compile_acting(
-    start: Traced, pairing: Pairing, weights: Any, trace: Path | None, subject: str
-) -> tuple[Compiled, Advance, acting.ActingState]:
+    context: OptimizationContext,
+    start: Traced,
+    pairing: Pairing,
+    weights: Any,
+    trace: Path | None,
+    subject: str,
+) -> tuple[Callable[..., acting.ActingState], Advance, acting.ActingState]:
     """The program for the first state, the chunk, and the state's shapes."""
     devices, shapes = (jax.local_devices()[0],), start.out_info
     require_memory(2 * size_in_bytes(shapes), devices, subject)
     rows = trace_rows(trace, 1)
-    with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
-        initialise, program = compile_all(
-            start.lower, lambda: chunk.lower(pairing, shapes, weights, np.int32(0), trace_rows=rows)
+
+    def trace_chunk() -> Traced:
+        with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
+            return chunk.trace(pairing, shapes, weights, np.int32(0), trace_rows=rows)
+
+    if context.task.host:
+        trace_chunk()
+        driver, unanswered = (
+            HostDriver(context.task.host, context.must_end, rows),
+            start.lower().compile(),
         )
+
+        def begin(*arguments: Any) -> acting.ActingState:
+            state = unanswered(*arguments)
+            batch = driver.begin(pairing, state.batch)
+            return state._replace(batch=batch, watcher=state.watcher.starting_from(batch))
+
+        return begin, lambda state, steps: driver.act(pairing, state, weights, steps), shapes
+    initialise, program = compile_all(start.lower, lambda: trace_chunk().lower())
     require_memory(bytes_needed(program), devices, subject)
 
     def advance(state: acting.ActingState, steps: int) -> tuple[acting.ActingState, Packed]:
@@ -148,7 +175,12 @@ def _act(
     episodes_each = np.int32(context.config.eval.episodes) if evaluating else None
     start = (pairing, seed_words(context.config.seed, 2 if evaluating else 1), episodes_each, task)
     initialise, advance, _ = compile_acting(
-        first_state.trace(*start, size=size), pairing, weights, trace, f"{size_key} = {size}"
+        context,
+        first_state.trace(*start, size=size),
+        pairing,
+        weights,
+        trace,
+        f"{size_key} = {size}",
     )
     context.update_display(phase="evaluating" if evaluating else "inferring")
 
@@ -161,7 +193,7 @@ def _act(
             limit,
             1,
             trace_rows(trace, 1) or 2**30,
-            context.is_stop_requested,
+            context.must_end,
         ):
             reporter.report(summary)
             last.append((state, summary))

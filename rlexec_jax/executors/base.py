@@ -9,14 +9,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
+from rlexec_jax.config.host_worlds import HostServices
 from rlexec_jax.config.loading import ConfigSource, load_config
 from rlexec_jax.config.schema import RLExecutorConfig
-from rlexec_jax.core.errors import BadInput, describe, suggestion
+from rlexec_jax.core.errors import (
+    BadInput,
+    Interrupted,
+    OutOfEvaluations,
+    WorldFailed,
+    describe,
+    suggestion,
+)
 from rlexec_jax.core.progress import Progress
 from rlexec_jax.display.base import BackgroundDisplay, Display
 from rlexec_jax.display.terminal import terminal_display
+from rlexec_jax.executors import hosts
 from rlexec_jax.executors.compiling import timing_compiles
-from rlexec_jax.executors.context import Mode, OptimizationContext, SearchOver
+from rlexec_jax.executors.context import Mode, OptimizationContext, evaluations_message
 from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish, Result
 from rlexec_jax.executors.runtime import use_compile_cache
 from rlexec_jax.executors.search import Search
@@ -33,7 +42,7 @@ class BaseExecutor:
     Whatever `run()` does, the caller gets a `Result`, or `BadInput` before any work.
     """
 
-    modes: ClassVar[tuple[Mode, ...]] = get_args(Mode)
+    modes: ClassVar[tuple[Mode, ...]] = ("train", "infer", "eval")
     """The kinds of run that it makes."""
 
     def __init__(
@@ -76,7 +85,10 @@ class BaseExecutor:
         self._wanted_display = display
         self._display: Display | None = None
         self._stop = stop or Stop()
-        self._asked_by_command: Callable[[], bool] = lambda: False
+        self.on_progress: Callable[[Progress], None] = lambda progress: None
+        """Called in the run's own thread with every update, so it must be quick."""
+        self._attendance: presence.Attendance | None = None
+        self._resources = ExitStack()
         self._running = False
 
     def __init_subclass__(cls) -> None:
@@ -90,17 +102,21 @@ class BaseExecutor:
 
     def build_optimization_context(self) -> OptimizationContext:
         # Importing gymnax is slow and starts the backend, so other errors come first.
-        from rlexec_jax.config.design_tasks import build_design_task
-        from rlexec_jax.config.tasks import build_task
+        from rlexec_jax.config.any_task import build_any_task
 
         if self._context is None:
-            config, search = self.config, None
-            infers = self.mode == "infer"
-            task = build_design_task(config, infers) if config.problem else build_task(config)
-            if task.problem:
-                search = Search(config, task.problem, self.model, *self._files)
-            self._context = OptimizationContext(config, self.mode, self.model, task, self, search)
+            config, model = self.config, self.model
+            services = HostServices(
+                model, self._resources, self.is_stop_requested, self.update_display
+            )
+            task = build_any_task(config, self.mode == "infer", services)
+            search = task.meter and Search(config, task.meter, model, *self._files)
+            self._context = OptimizationContext(config, self.mode, model, task, self, search)
         return self._context
+
+    def close(self) -> None:
+        """End the workers of a context that was built outside `run()`, which ends its own."""
+        self._resources.close()
 
     @property
     def compile_seconds(self) -> float:
@@ -111,13 +127,14 @@ class BaseExecutor:
         self._stop.request()
 
     def is_stop_requested(self) -> bool:
-        if self._asked_by_command():
+        if self._attendance and self._attendance():
             self._stop.request()
         return self._stop.requested
 
     def update_display(self, **figures: Any) -> None:
         figures.setdefault("compile_seconds", self.compile_seconds)
         self.progress = dataclasses.replace(self.progress, **figures)
+        self.on_progress(self.progress)
         if self._display:
             self._display.show(self.progress)
 
@@ -131,6 +148,8 @@ class BaseExecutor:
             finish, message, found = self._with_findings(Finish(code), message)
             self.update_display(phase=finish.value)
             figures = {name: getattr(self.progress, name) for name in _REPORTED}
+            if self.progress.evaluations is not None:
+                found["evaluations"] = self.progress.evaluations
             self.result = Result(
                 finish, message, self._exit_status(finish), details=details | found, **figures
             )
@@ -141,7 +160,7 @@ class BaseExecutor:
         if not (context and context.search):
             return finish, message, {}
         looked_for_designs = self.mode == "infer" and finish is not Finish.ERROR
-        if not (looked_for_designs or context.findings.total.evaluations):
+        if self.mode == "eval" or not (looked_for_designs or context.findings.total.evaluations):
             return finish, message, {}
         context.show_findings()
         rates = {
@@ -171,28 +190,42 @@ class BaseExecutor:
             stack.callback(setattr, self, "_running", False)
             stack.enter_context(self._stop.on_signals())
             self.model.require_readable()
-            self._asked_by_command = stack.enter_context(presence.attend(self.model, self.mode))
-            self._open_display(stack)
+            if hosts.is_first():
+                self._attend(stack)
+            stack.callback(self.close)
             use_compile_cache()
             stack.enter_context(timing_compiles(self._compile_times.append))
             return self._run_to_a_finish(run)
 
-    def _open_display(self, stack: ExitStack) -> None:
-        wanted = self._wanted_display
-        if wanted is not False:
-            title = f"{self.mode} {self.model.name}"
-            self._display = BackgroundDisplay(terminal_display(title) if wanted is True else wanted)
-            stack.callback(self._display.close)
+    def _attend(self, stack: ExitStack) -> None:
+        """Mark the run as live, and show it: to its user, and to any page that watches."""
+        attendance = self._attendance = stack.enter_context(presence.attend(self.model, self.mode))
+
+        @stack.push
+        def publish_the_end(kind: Any, error: BaseException | None, traceback: Any) -> None:
+            refusal = {"finish": Finish.ERROR, "message": str(error)}
+            attendance.publish(self.progress, self.result.as_dict() if self.result else refusal)
+
+        wanted, title = self._wanted_display, f"{self.mode} {self.model.name}"
+        display = terminal_display(title) if wanted is True else wanted or None
+        self._display = BackgroundDisplay(display, attendance.publish)
+        stack.callback(self._display.close)
 
     def _run_to_a_finish(self, run: Callable[[Any], Any]) -> Result:
         try:
-            run(self)
-        except SearchOver:
-            return self.build_optimization_context().finish_search()
+            with hosts.noticing_losses():
+                run(self)
+        except OutOfEvaluations:
+            return self.finish_optimization(Finish.LIMIT, evaluations_message(self.config))
+        except Interrupted:
+            if self._context and self._context.search and self.mode == "infer":
+                return self._context.finish_search()
+            return self.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
         except Exception as error:
             if self.result or (isinstance(error, BadInput) and not self.progress.steps):
                 raise
-            result = self.finish_optimization(Finish.ERROR, describe(error))
+            message = str(error) if isinstance(error, WorldFailed | hosts.Lost) else describe(error)
+            result = self.finish_optimization(Finish.ERROR, message)
             self.result = dataclasses.replace(result, error=error)
         if self.result:
             return self.result

@@ -80,7 +80,9 @@ class CMAESExecutor(BaseExecutor):
     def run(self) -> Result:
         context = self.build_optimization_context()
         table, parameters = context.config.executor, context.problem.parameters
-        population = table.population or 4 * (4 + int(3 * math.log(len(parameters))))
+        # On the device a larger generation takes no longer; on the host each call counts.
+        usual = (1 if context.config.on_host else 4) * (4 + int(3 * math.log(len(parameters))))
+        population = table.population or max(usual, context.workers)
         open_sets = context.open_sets()
         size = min(len(open_sets) * table.attempts, max(_MOST_STRATEGIES, table.attempts))
         numbers = (population + len(parameters)) * len(parameters)
@@ -103,5 +105,5 @@ class CMAESExecutor(BaseExecutor):
                 waiting = np.setdiff1d(open_sets[: 2 * size], sets)
                 sets[free] = np.resize(np.concatenate([waiting, open_sets[:size]]), free.sum())
             strategies, positions = generation(strategies, miss, free)
-            miss = context.step_world(positions, sets).miss
+            miss = np.float32(context.step_world(positions, sets).miss)
         return context.finish_search()

@@ -55,15 +55,19 @@ def bytes_needed(program: Compiled) -> int:
 
 
 def require_memory(total_bytes: int, devices: tuple[Any, ...], subject: str) -> None:
-    """With no devices, it is the host's memory."""
-    accelerators = [device for device in devices if device.platform != "cpu"]
-    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in accelerators]
-    free = sum(limits) or _free_host_memory()
+    free = free_memory(devices)
     if total_bytes > free:
         raise BadInput(
             f"{subject}: the run needs at least {total_bytes / 2**30:,.1f} GiB of memory, and "
             f"{free / 2**30:,.1f} GiB is free. Use a smaller batch, rollout or network."
         )
+
+
+def free_memory(devices: tuple[Any, ...]) -> int:
+    """With no devices, it is the host's. Other processes are taken to have as much as this one."""
+    own = [device for device in devices if device.process_index == jax.process_index()]
+    limits = [(d.memory_stats() or {}).get("bytes_limit", 0) for d in own if d.platform != "cpu"]
+    return (sum(limits) or _free_host_memory()) * (len(devices) // len(own) if own else 1)
 
 
 def _free_host_memory() -> int:

@@ -1,30 +1,39 @@
 """What every executor works with."""
 
 import functools
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from rlexec_jax.config.schema import Config
-from rlexec_jax.core.errors import BadInput
+from rlexec_jax.core.errors import BadInput, Interrupted
 from rlexec_jax.core.progress import Progress
+from rlexec_jax.executors import hosts
 from rlexec_jax.executors.findings import Findings
 from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish, Result
 from rlexec_jax.executors.search import Search
 from rlexec_jax.executors.world_steps import Evaluation, WorldSteps
-from rlexec_jax.problems.exact import measure_exactly
+from rlexec_jax.problems.meters import HostMeter
 from rlexec_jax.problems.problem import Problem
 from rlexec_jax.store.model import Model
 
 if TYPE_CHECKING:
     from rlexec_jax.config.tasks import Task
 
-Mode = Literal["train", "infer", "eval"]
+Mode = Literal["train", "infer", "eval", "sweep"]
 
 
-class SearchOver(BaseException):
+_SECONDS_BETWEEN_TARGETS = 0.25
+
+
+class SearchOver(Interrupted):
     """Leaves `run()` from `step_world`. An `except Exception` around that call does not see it."""
+
+
+def evaluations_message(config: Config) -> str:
+    return f"reached the limit of {config.executor.maximum_evaluations:,} evaluations"
 
 
 class Host(Protocol):
@@ -54,6 +63,7 @@ class OptimizationContext:
     task: "Task"
     host: Host
     search: Search | None = None
+    _targets_shown: list[float] = field(default_factory=lambda: [time.monotonic()])
 
     @property
     def problem(self) -> Problem:
@@ -74,8 +84,39 @@ class OptimizationContext:
     @functools.cached_property
     def default_measurements(self) -> dict[str, Any]:
         """Those of the default design, at the first corner."""
-        measured = measure_exactly(self.problem, self.problem.parameters.default[None], 1)
+        measured = self.findings.meter.recall(self.problem.parameters.default[None], 1)
         return {name: array[0, 0].tolist() for name, array in measured.items()}
+
+    @property
+    def evaluations_left(self) -> int:
+        """Calls of the world. One on the device has no such limit."""
+        return self.findings.meter.calls_left
+
+    @property
+    def workers(self) -> int:
+        """How many calls of a world on the host run at once."""
+        return self.task.meter.workers if isinstance(self.task.meter, HostMeter) else 1
+
+    @property
+    def world_fingerprint(self) -> str:
+        meter = self.task.meter
+        return meter.world.fingerprint if isinstance(meter, HostMeter) else self.task.env_data.name
+
+    @property
+    def out_of_evaluations(self) -> bool:
+        return bool(self.task.meter and self.task.meter.exhausted)
+
+    def must_end(self) -> bool:
+        return self.out_of_evaluations or self.is_stop_requested()
+
+    def sample_world(self, positions: Any, random: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The designs at some positions, and their targets' measurements [design, corner, element].
+
+        `random` places the randomized parameters in their ranges. It is no step of a search.
+        """
+        problem = self.problem
+        designs = problem.parameters.as_printed(problem.parameters.at(np.asarray(positions), np))
+        return designs, problem.targeted(self.findings.meter.measure(designs, random), np)
 
     def open_sets(self) -> np.ndarray:
         """The numbers of the sets of targets that are neither satisfied nor out of steps."""
@@ -89,7 +130,7 @@ class OptimizationContext:
         or against each of `sets`, which may each have their own batch. The run ends here if no
         set is open or a stop was requested.
         """
-        if self.is_stop_requested() or not self.findings.is_open().any():
+        if self.must_end() or not self.findings.is_open().any():
             raise SearchOver
         self.show_findings()
         evaluation = self._world_steps.step(designs, sets)
@@ -102,13 +143,19 @@ class OptimizationContext:
         return WorldSteps(self.findings)
 
     def show_findings(self) -> None:
-        self.update_display(**self.findings.figures(self.host.compile_seconds))
+        figures = self.findings.figures(self.host.compile_seconds)
+        if time.monotonic() - self._targets_shown[0] >= _SECONDS_BETWEEN_TARGETS:
+            figures["targets"] = self.findings.first_targets()
+            self._targets_shown[0] = time.monotonic()
+        self.update_display(**figures)
 
     def finish_search(self) -> Result:
         """End the run as the search stands: satisfied, stopped or at its limit."""
         if self.is_stop_requested() and len(self.open_sets()):
             return self.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
         message = f"reached the limit of {self.findings.limit:,} inference steps"
+        if self.out_of_evaluations:
+            message = evaluations_message(self.config)
         return self.finish_optimization(Finish.LIMIT, message)
 
     def effort_details(self, num_envs: int) -> dict[str, Any]:
@@ -118,6 +165,10 @@ class OptimizationContext:
         calls = self.host.progress.steps + self.host.progress.episodes + num_envs
         nothing = dict.fromkeys(("design", "measurements", "unmet"))
         return nothing | {"evaluations": calls * self.problem.num_corners}
+
+    def move_aside(self) -> None:
+        if hosts.is_first() and (aside := self.model.move_aside()):
+            self.notify(f"Moved the model's earlier state to {aside}.")
 
     def update_display(self, **figures: Any) -> None:
         """Report progress: any of the fields of `Progress`. It never waits for the terminal."""

@@ -7,7 +7,6 @@ import numpy as np
 from rlexec_jax.executors.compiling import seed_words
 from rlexec_jax.executors.findings import Findings
 from rlexec_jax.executors.result import SATISFIED_MESSAGE, Finish
-from rlexec_jax.problems.exact import share_holding
 from rlexec_jax.problems.targets import satisfaction_quality
 
 
@@ -15,27 +14,22 @@ class DesignReport:
     def __init__(self, findings: Findings, seed: int) -> None:
         self._findings = findings
         problem = self._problem = findings.problem
-        self._designs, self._measured, self._verdict = findings.evaluate(..., findings.best.design)
+        self.designs, self._measured, self._verdict = findings.evaluate(..., findings.best.design)
         self.satisfied = np.asarray(self._verdict.satisfied)
 
         at_corners = problem.targeted(self._measured, np)
-        low, high = (side[:, None] for side in problem.targets.bounds(findings.wanted, np))
-        with np.errstate(invalid="ignore"):
-            margins = np.minimum(at_corners - low, high - at_corners)
-        margins[~np.isfinite(at_corners)] = np.nan
-        # NaN comes first, so a failed corner is the worst.
-        worst = np.argmin(margins, axis=1, keepdims=True)
-        self._margins = np.take_along_axis(margins, worst, 1)[:, 0]
-        self._worst = np.take_along_axis(at_corners, worst, 1)[:, 0]
+        self._standings = problem.targets.standings(findings.wanted, at_corners)
         self._shares = None
         if problem.num_hidden:
-            designs = self._designs.astype(np.float32)
-            self._shares = share_holding(problem, designs, findings.wanted, seed_words(seed, 3))
+            self._shares = findings.meter.share_holding(
+                self.designs, findings.wanted, seed_words(seed, 3)
+            )
 
     def rows(self, unmet_finish: Finish, common: dict[str, Any]) -> list[dict[str, Any]]:
         """An object for each set, with the keys of a run's result."""
-        findings, targets = self._findings, self._problem.targets
+        findings = self._findings
         effort, unmet = findings.effort, self._unmet()
+        worst = {name: standing["measured"] for name, standing in self._standings.items()}
         first_corner = {name: array[:, 0] for name, array in self._measured.items()}
         with np.errstate(invalid="ignore"):
             mean_return = effort.return_sum / effort.episodes
@@ -51,9 +45,9 @@ class DesignReport:
             **{key: [value] * findings.sets for key, value in common.items()},
             "evaluations": effort.evaluations * self._problem.num_corners,
             "design": _records(self._design_columns()),
-            "measurements": _records(first_corner | targets.by_name(self._worst)),
+            "measurements": _records(first_corner | worst),
             "unmet": unmet,
-            "targets": _records({name: _records(c) for name, c in self._standings().items()}),
+            "targets": _records({name: _records(c) for name, c in self._standings.items()}),
         }
         if self._problem.corners:
             corners = (
@@ -78,7 +72,7 @@ class DesignReport:
             columns["share_holding"] = self._shares
         columns |= {f"design.{name}": values for name, values in self._design_columns().items()}
         names = iter(targets.element_names)
-        for target, standing in zip(targets.each, self._standings().values(), strict=True):
+        for target, standing in zip(targets.each, self._standings.values(), strict=True):
             flat = {key: array.reshape(findings.sets, -1) for key, array in standing.items()}
             for element, name in zip(range(target.size), names, strict=False):
                 columns |= {f"{name}.{key}": array[:, element] for key, array in flat.items()}
@@ -87,36 +81,11 @@ class DesignReport:
     def _design_columns(self) -> dict[str, np.ndarray]:
         return {
             parameter.name: column.astype(int) if parameter.is_integer else column
-            for parameter, column in zip(
-                self._problem.parameters.each, self._designs.T, strict=True
-            )
-        }
-
-    def _standings(self) -> dict[str, dict[str, np.ndarray]]:
-        """For each target: what was wanted, beside what was measured at the worst corner."""
-        targets, wanted = self._problem.targets, self._findings.wanted
-        arrays = {
-            "min": wanted.low,
-            "max": wanted.high,
-            "equals": wanted.low,
-            "tolerance": targets.tolerance(wanted, np),
-            "measured": self._worst,
-            "margin": self._margins,
-            "holds": self._margins >= 0,
-        }
-        named = {key: targets.by_name(array) for key, array in arrays.items()}
-        return {
-            target.name: {
-                key: named[key][target.name]
-                for key in arrays
-                if key in (*target.keys, "measured", "margin", "holds")
-                or (key, target.kind) == ("tolerance", "equals")
-            }
-            for target in targets.each
+            for parameter, column in zip(self._problem.parameters.each, self.designs.T, strict=True)
         }
 
     def _unmet(self) -> list[list[str]]:
-        holds = self._problem.targets.by_name(self._margins >= 0)
+        holds = {name: standing["holds"] for name, standing in self._standings.items()}
         whole = {name: array.reshape(len(array), -1).all(axis=1) for name, array in holds.items()}
         return [[name for name, held in row.items() if not held] for row in _records(whole)]
 

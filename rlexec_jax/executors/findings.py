@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from rlexec_jax.loop.solving import Best, Effort
-from rlexec_jax.problems.exact import batch_size, measure_exactly
-from rlexec_jax.problems.problem import Problem
+from rlexec_jax.problems.exact import batch_size
+from rlexec_jax.problems.meters import HostMeter, Meter
 from rlexec_jax.problems.targets import TargetSet, Verdict, satisfaction_quality
 
 # The display's means are of this many sets, so that a step costs the same for any number.
@@ -16,9 +16,10 @@ _SETS_IN_MEANS = 4096
 
 
 class Findings:
-    def __init__(self, problem: Problem, wanted: TargetSet, limit: int) -> None:
+    def __init__(self, meter: Meter, wanted: TargetSet, limit: int) -> None:
         """`wanted` has a row for each set, and each set may take `limit` steps."""
-        self.problem = problem
+        self.meter = meter
+        self.problem = problem = meter.problem
         self.wanted = wanted
         self.limit = limit
         self.sets = sets = len(wanted.low)
@@ -29,6 +30,8 @@ class Findings:
         self.attempts = 1
         """How many transitions one step of a set counts as."""
         self.solved = 0
+        self._latest: np.ndarray | None = None
+        """The design that the first set's search came to last."""
         self._started: tuple[float, float] | None = None
 
     def targets_of(self, sets: Any) -> TargetSet:
@@ -57,35 +60,47 @@ class Findings:
 
         sets, best = sets[leaders], jax.tree.map(lambda rows: np.asarray(rows)[leaders], best)
         if (claims := best.miss == 0).any():
-            best.miss[claims] = self.evaluate(sets[claims], best.design[claims])[2].miss
+            best.miss[claims] = self.evaluate(sets[claims], best.design[claims], True)[2].miss
+        if len(sets) and sets[0] == 0:
+            self._latest = best.design[0]
         better = best.miss < self.best.miss[sets]
         for kept, found in zip(self.best, best, strict=True):
             kept[sets[better]] = found[better]
         self.solved += int((best.miss == 0).sum())
 
     def evaluate(
-        self, sets: Any, designs: np.ndarray
+        self, sets: Any, designs: np.ndarray, confirming: bool = False
     ) -> tuple[np.ndarray, dict[str, np.ndarray], Verdict]:
         """The designs as they are printed, their exact measurements, and the verdicts on those."""
         problem = self.problem
         printed = problem.parameters.as_printed(designs)
-        measured = measure_exactly(problem, printed, min(batch_size(self.sets), 64))
-        with np.errstate(all="ignore"):
-            verdict = problem.targets.judge(
-                self.targets_of(sets), problem.targeted(measured, np), np
-            )
-        return printed, measured, verdict
+        measure = self.meter.confirm if confirming else self.meter.recall
+        measured = measure(printed, min(batch_size(self.sets), 64))
+        return printed, measured, problem.judge_exactly(self.targets_of(sets), measured)
+
+    def first_targets(self) -> dict[str, dict[str, Any]]:
+        """The first set's targets, each with its current and its best design's measurement."""
+        best, twice = self.best.design[0], np.zeros(2, int)
+        designs = np.stack([best if self._latest is None else self._latest, best])
+        at_corners = self.problem.targeted(self.evaluate(twice, designs)[1], np)
+        shown = {}
+        for name, row in self.problem.targets.standings(self.targets_of(twice), at_corners).items():
+            values = dict(zip(("current", "best"), row.pop("measured"), strict=True))
+            values |= {key: column[1] for key, column in row.items()}
+            shown[name] = {key: value.tolist() for key, value in values.items()}
+        return shown
 
     def figures(self, compile_seconds: float) -> dict[str, Any]:
         """For the display. The rate counts from the first call, and leaves compiling out."""
         self._started = self._started or (time.perf_counter(), compile_seconds)
         seconds = time.perf_counter() - self._started[0] - (compile_seconds - self._started[1])
+        host = self.meter.simulator if isinstance(self.meter, HostMeter) else None
         total, first = self.total, slice(_SETS_IN_MEANS)
         return {
             "steps": total.steps * self.attempts,
             "limit": self.limit * self.attempts if self.sets == 1 else None,
             "episodes": total.episodes,
-            "failed_evaluations": total.failed_evaluations,
+            "failed_evaluations": host.failures if host else total.failed_evaluations,
             "mean_return": total.return_sum / total.episodes if total.episodes else None,
             "satisfaction_quality": float(satisfaction_quality(self.best.miss[first], np).mean()),
             "step_quality": float(self.best.step_quality[first].mean()),

@@ -11,14 +11,24 @@ from rlexec_jax.executors.base import BaseExecutor
 from rlexec_jax.executors.cmaes import CMAESExecutor
 from rlexec_jax.executors.rl import RLExecutor
 from rlexec_jax.executors.sobol import SobolExecutor
+from rlexec_jax.executors.surrogate.executor import SurrogateExecutor
 
-_BUILT_IN = {"rl": RLExecutor, "cmaes": CMAESExecutor, "random": SobolExecutor}
+_BUILT_IN = {
+    "rl": RLExecutor,
+    "cmaes": CMAESExecutor,
+    "random": SobolExecutor,
+    "surrogate": SurrogateExecutor,
+}
 
 
 def make_executor(source: ConfigSource, **options: Any) -> BaseExecutor:
     """The executor that `executor.kind` names. `options` are those of its class."""
     config = load_config(source, options.pop("overrides", None))
-    kind = config.executor.kind
+    if options.get("mode") == "sweep":
+        from rlexec_jax.executors.sweep.executor import SweepExecutor
+
+        return SweepExecutor(config, **options)
+    kind = config.executor_kind
     subject = setting("executor.kind", kind)
     cls = resolve("executor.kind", kind, config.folder, _BUILT_IN)
     if not (isinstance(cls, type) and issubclass(cls, BaseExecutor)):

@@ -5,6 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+import numpy as np
+
+from rlexec_jax.executors import hosts
 from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.summary import Summary
 
@@ -31,7 +34,12 @@ def run_chunks(
     recent_units = recent_seconds = 0.0
     last_visit = time.perf_counter()
     while True:
-        while len(in_flight) < depth and steps > 0 and not should_stop():
+        while len(in_flight) < depth and steps > 0:
+            # Several processes take the same chunks, so a stop on one ends all at the same step.
+            units = hosts.least(0 if should_stop() else units)
+            if not units:
+                steps = 0
+                break
             length = min(units * unit, steps)
             state, packed = dispatch(state, length)
             in_flight.append((state, packed, units))
@@ -47,7 +55,7 @@ def run_chunks(
         last_visit = now
         fitting = int(SECONDS_PER_CHUNK * recent_units / recent_seconds)
         units = max(1, min(fitting, units * _MOST_GROWTH, most_steps // unit))
-        depth = 2 if fitting else 1
+        depth = 2 if fitting and not hosts.are_several() else 1
         yield reached, summary
-        if summary.halted:
+        if np.all(summary.halted):
             return

@@ -43,7 +43,7 @@ class Reporter:
             except OSError as error:
                 raise BadInput(f"--trace {trace}: {error.strerror}") from error
             stack.callback(self._trace.close)
-        self._start = time.perf_counter()
+        self._start = self._running_time()
 
     def trace(self, summary: Summary) -> None:
         steps = int(summary.totals.steps)
@@ -75,7 +75,11 @@ class Reporter:
 
     def _rate(self) -> float:
         taken = (self._steps - self._first_step) * self._batch_size
-        return taken / (time.perf_counter() - self._start)
+        return taken / (self._running_time() - self._start)
+
+    def _running_time(self) -> float:
+        """The host driver's pieces compile as they are first called."""
+        return time.perf_counter() - self._context.host.compile_seconds
 
 
 def _trace_lines(trace: Trace, before: int, after: int) -> Iterator[dict[str, Any]]:

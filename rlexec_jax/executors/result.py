@@ -6,6 +6,10 @@ from typing import Any
 
 SATISFIED_MESSAGE = "all targets satisfied"
 STOPPED_MESSAGE = "stopped on request"
+DIVERGED_MESSAGE = (
+    "the weights are no longer finite, and were not saved. "
+    "Lower agent.learning_rate, or scale the rewards and observations."
+)
 
 
 class Finish(StrEnum):

@@ -1,5 +1,6 @@
 """The reinforcement-learning executor."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import jax
 from rlexec_jax.config.agents import choose_agent
 from rlexec_jax.config.loading import ConfigSource
 from rlexec_jax.config.schema import RLExecutorConfig
+from rlexec_jax.core.agent import Agent
 from rlexec_jax.core.agent_env import AgentData
 from rlexec_jax.core.errors import BadInput
-from rlexec_jax.executors import acting, solving
+from rlexec_jax.executors import acting, hosts, solving
 from rlexec_jax.executors.base import BaseExecutor
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.plan import Plan, plan_training
@@ -49,13 +51,15 @@ class RLExecutor(BaseExecutor):
             raise BadInput("--trace follows one environment, so it cannot go with --targets")
 
     def run(self) -> Result:
+        if self.config.on_host and hosts.are_several():
+            raise BadInput("an environment or world on the host runs in one process, not several")
         context = self.build_optimization_context()
         # Seeds and checkpoints hold keys of this kind, whatever the process has as its default.
         with jax.default_prng_impl("threefry2x32"):
             if self.mode == "train":
-                Training(context, self.plan(context), self._weights, self._trace).run(self._fresh)
+                self._train(context)
             else:
-                pairing = self._pair(context).with_agent(num_envs=self.config.env.num_envs or 64)
+                pairing = self.pair(context).with_agent(num_envs=self.config.env.num_envs or 64)
                 self.can_succeed = pairing.can_succeed
                 infer = solving.solve if context.search else acting.infer
                 act = infer if self.mode == "infer" else acting.evaluate
@@ -66,14 +70,35 @@ class RLExecutor(BaseExecutor):
     def plan(self, context: OptimizationContext) -> Plan:
         """What training would do. Nothing is compiled or written."""
         settings = self._choice.settings
-        return plan_training(context, self._pair(context), settings, self._weights, self._fresh)
+        return plan_training(context, self.pair(context), settings, self._weights, self._fresh)
 
-    def _pair(self, context: OptimizationContext) -> Pairing:
-        device = jax.local_devices()[0]
-        wanted = self.config.executor.network == "fused"
-        if wanted and (problem := fused.device_problem(device)):
-            context.notify(f"The networks run on XLA, not on the fused kernel: {problem}.")
-            wanted = False
-        agent = self._choice.agent.replace(platform=device.platform, fused=wanted)
+    def pair(self, context: OptimizationContext) -> Pairing:
+        """The agent, joined to the context's environment."""
+        agent = on_this_device(self._choice.agent, context)
         agent_data = AgentData(agent, self.model.name, inference=self.mode != "train")
         return pair(self._choice.agent_env_class, context.task.env_data, agent_data)
+
+    def _train(self, context: OptimizationContext) -> None:
+        details: dict[str, Any] = {}
+        fresh = self._fresh
+        if context.search and context.task.host and self.config.executor.train_on == "surrogate":
+            from rlexec_jax.config.design_tasks import on_stand_in
+            from rlexec_jax.executors.surrogate.stand_in import stand_in_for
+
+            # What can be refused is, before any simulation is spent.
+            self.plan(dataclasses.replace(context, task=context.task._replace(host=None)))
+            if fresh:
+                context.move_aside()
+            stand_in, details = stand_in_for(context)
+            context = dataclasses.replace(context, task=on_stand_in(context.task, stand_in))
+            fresh = False
+        Training(context, self.plan(context), self._weights, self._trace).run(fresh, details)
+
+
+def on_this_device(agent: Agent, context: OptimizationContext) -> Agent:
+    device = jax.local_devices()[0]
+    wanted = context.config.executor.network == "fused"
+    if wanted and (problem := fused.device_problem(device)):
+        context.notify(f"The networks run on XLA, not on the fused kernel: {problem}.")
+        wanted = False
+    return agent.replace(platform=device.platform, fused=wanted)

@@ -4,8 +4,9 @@ import os
 
 import jax
 import platformdirs
-import psutil
 from jax.experimental.compilation_cache import compilation_cache
+
+from rlexec_jax.core.cores import usable_cores
 
 CACHE_BYTES = 2**30
 _CPU_FLAGS = {
@@ -14,12 +15,6 @@ _CPU_FLAGS = {
     "xla_cpu_collective_call_terminate_timeout_seconds": "31536000",
     "xla_cpu_collective_call_warn_stuck_timeout_seconds": "31536000",
 }
-
-
-def usable_cores() -> int:
-    process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
 
 
 def use_all_cores() -> None:

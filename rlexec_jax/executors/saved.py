@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlexec_jax.config.schema import Config
 from rlexec_jax.core import trees
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.executors.context import OptimizationContext
@@ -13,11 +15,16 @@ from rlexec_jax.loop.pairing import Pairing
 from rlexec_jax.loop.training import Best
 from rlexec_jax.store.checkpoints import Checkpoint, Checkpoints, layout_of
 
+if TYPE_CHECKING:
+    from rlexec_jax.config.tasks import Task
+
 
 def as_stored(settings: Any) -> Any:
     """Settings as they read back from JSON, so that they can be compared with stored ones."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, Path):
+            return str(value)
         return value.tolist() if hasattr(value, "tolist") else type(value).__name__
 
     return json.loads(json.dumps(settings, default=plain), parse_constant=str)
@@ -31,13 +38,21 @@ def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def fit_of(context: OptimizationContext, pairing: Pairing) -> dict[str, Any]:
+def resolved_config(
+    config: Config, settings: dict[str, Any], limit: int, devices: int
+) -> dict[str, Any]:
+    executor = dict(config.executor) | {"maximum_training_steps": limit, "devices": devices}
+    tables = {"executor": executor, "eval": dict(config.eval)}
+    return as_stored({"model": config.model} | settings | tables)
+
+
+def fit_of(config: Config, task: "Task", pairing: Pairing) -> dict[str, Any]:
     """What weights are made for, besides their shapes."""
     agent = pairing.agent
     return as_stored(
         {
-            "problem.world" if context.config.problem else "env.id": pairing.env_data.name,
-            **context.task.fit,
+            "problem.world" if config.problem else "env.id": pairing.env_data.name,
+            **task.fit,
             "the observation space": repr(agent.observation_space),
             "the action space": repr(agent.action_space),
             "agent.kind": type(agent).__name__,
@@ -50,7 +65,7 @@ def require_fit(
     context: OptimizationContext, checkpoint: Checkpoint, pairing: Pairing, weights: Any
 ) -> None:
     label = checkpoint.label
-    here = fit_of(context, pairing) | layout_of("weights", weights)
+    here = fit_of(context.config, context.task, pairing) | layout_of("weights", weights)
     there = label.fit | label.layout["weights"]
     # A parameter or a target says more than the shapes that it changes.
     names = sorted(here | there, key=lambda name: not name.startswith("problem."))

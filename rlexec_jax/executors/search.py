@@ -5,13 +5,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlexec_jax.config.references import beside
 from rlexec_jax.config.schema import Config
 from rlexec_jax.config.targets_file import configured_targets, read_targets
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.executors.design_report import DesignReport
 from rlexec_jax.executors.findings import Findings
 from rlexec_jax.executors.result import SATISFIED_MESSAGE, Finish
-from rlexec_jax.problems.problem import Problem
+from rlexec_jax.problems.meters import HostMeter, Meter
+from rlexec_jax.problems.targets import TargetSet
 from rlexec_jax.store.model import Model
 from rlexec_jax.store.spreadsheets import Style, write_sheet
 
@@ -28,9 +30,10 @@ class Conclusion(NamedTuple):
 
 class Search:
     def __init__(
-        self, config: Config, problem: Problem, model: Model, file: Path | None, output: Path | None
+        self, config: Config, meter: Meter, model: Model, file: Path | None, output: Path | None
     ) -> None:
         """`file` holds the sets of targets. The table of results goes to `output`."""
+        problem = meter.problem
         wanted, self._style = configured_targets(problem.targets), Style()
         if file:
             wanted, self._style = read_targets(file, problem.targets)
@@ -38,12 +41,20 @@ class Search:
             raise BadInput(f"--output {output}: should be a file in a folder that exists")
         if output and file and output.exists() and output.samefile(file):
             raise BadInput(f"--output {output}: that would overwrite the targets")
+        self._results = model.path / "results"
+        self._stamp = f"{datetime.now():%Y%m%d-%H%M%S-%f}"
         if file and not output:
-            output = model.path / "results" / f"{file.stem}-{datetime.now():%Y%m%d-%H%M%S-%f}.csv"
-        self.findings = Findings(problem, wanted, config.executor.maximum_inference_steps)
+            output = self._results / f"{file.stem}-{self._stamp}.csv"
+        self.findings = Findings(meter, wanted, config.executor.maximum_inference_steps)
         self.from_file = file is not None
         self._output = output
         self._seed = config.seed
+        table = config.problem
+        self._netlist = beside(config.folder, table.world) if table and table.is_netlist else None
+
+    def use(self, wanted: TargetSet) -> None:
+        """Replace the sets of targets, before the first step."""
+        self.findings = Findings(self.findings.meter, wanted, self.findings.limit)
 
     def conclude(self, finish: Finish, message: str, rates: Mapping[str, Any]) -> Conclusion:
         """Only the exact evaluation of the designs decides whether the run is `satisfied`."""
@@ -67,6 +78,11 @@ class Search:
         details["evaluations"] = findings.total.evaluations * findings.problem.num_corners
         if self.from_file:
             details["results"] = rows
+        try:
+            self._write_netlists(rows, report)
+            details |= {"netlist": shown["netlist"]} if "netlist" in shown else {}
+        except OSError as error:
+            finish, message = Finish.ERROR, f"the netlist cannot be written: {error}"
         if self._output:
             try:
                 self._output.parent.mkdir(parents=True, exist_ok=True)
@@ -74,4 +90,17 @@ class Search:
                 details["results_file"] = str(self._output)
             except OSError as error:
                 finish, message = Finish.ERROR, f"{self._output} cannot be written: {error}"
-        return Conclusion(finish, message, {key: shown[key] for key in _FROM_THE_ROW}, details)
+        figures = {key: shown[key] for key in _FROM_THE_ROW} | {"targets": findings.first_targets()}
+        return Conclusion(finish, message, figures, details)
+
+    def _write_netlists(self, rows: list[dict[str, Any]], report: DesignReport) -> None:
+        """A copy for each row's design, under the conditions of the first corner."""
+        meter = self.findings.meter
+        if not (isinstance(meter, HostMeter) and self._netlist):
+            return
+        folder = self._results / f"{self._netlist.stem}-{self._stamp}"
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, (row, design) in enumerate(zip(rows, report.designs, strict=True), 1):
+            path = folder / (f"{number}-" * self.from_file + self._netlist.name)
+            meter.world.write_design(meter.inputs(design[None])[0], path)
+            row["netlist"] = str(path)

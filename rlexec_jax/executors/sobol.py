@@ -19,7 +19,10 @@ class SobolExecutor(BaseExecutor):
 
         context = self.build_optimization_context()
         parameters, sets = context.problem.parameters, len(context.open_sets())
-        wanted = context.config.executor.population or (1024 if sets <= 64 else 128)
+        usual = 1024 if sets <= 64 else 128
+        wanted = context.config.executor.population or (
+            2 * context.workers if context.config.on_host else usual
+        )
         # The sequence is evenly spread in runs of a power of two.
         population = 1 << (wanted - 1).bit_length()
         sequence = qmc.Sobol(len(parameters), bits=64, rng=context.config.seed)

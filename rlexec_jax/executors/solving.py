@@ -72,10 +72,17 @@ class _Solver:
         self._attempts = self._findings.attempts = attempts = context.config.executor.attempts
         self._size = max(1, min(batch_size(self._findings.sets), _MOST_ENVIRONMENTS // attempts))
         self._trace_rows = trace_rows(trace, 1)
+        # A simulator's step is slow, and a claim is confirmed only between rounds.
+        self._longest_round = _FIRST_ROUND if context.task.host else _LONGEST_ROUND
         example = (pairing, seed_words(0), self._findings.targets_of(np.zeros(self._size, int)))
         subject = f"executor.attempts = {attempts}"
         initialise, self._advance, self._shapes = compile_acting(
-            _first_state.trace(*example, attempts=attempts), pairing, weights, trace, subject
+            context,
+            _first_state.trace(*example, attempts=attempts),
+            pairing,
+            weights,
+            trace,
+            subject,
         )
         self._initialise = functools.partial(initialise, pairing)
         blocks = -(-self._findings.sets // self._size)
@@ -98,11 +105,11 @@ class _Solver:
         length = _FIRST_ROUND
         while len(open_sets := context.open_sets()):
             for block in self._blocks(open_sets):
-                if context.is_stop_requested():
+                if context.must_end():
                     return
                 self._search(block, waiting, length)
                 context.show_findings()
-            length = min(2 * length, _LONGEST_ROUND)
+            length = min(2 * length, self._longest_round)
         self._reporter.finish()
 
     def _blocks(self, sets: np.ndarray) -> list[np.ndarray]:
@@ -126,7 +133,7 @@ class _Solver:
         environments = self._size * self._attempts
         batch = jax.tree.map(lambda x: x[padded].reshape(environments, *x.shape[2:]), waiting)
         state = trees.from_host(ActingState(batch, self._totals, searches), self._shapes)
-        stopping = self._context.is_stop_requested
+        stopping = self._context.must_end
         for reached, summary in pacing.run_chunks(
             self._advance, state, length, 1, self._trace_rows or length, stopping
         ):

@@ -11,6 +11,7 @@ import numpy as np
 from rlexec_jax.core.errors import suggestion
 from rlexec_jax.executors.findings import Findings
 from rlexec_jax.loop.solving import Best, Effort
+from rlexec_jax.problems.meters import HostMeter
 from rlexec_jax.problems.parameters import Parameters
 from rlexec_jax.problems.problem import Problem
 from rlexec_jax.problems.targets import TargetSet, satisfaction_quality
@@ -27,34 +28,57 @@ class Evaluation(NamedTuple):
     """What to minimise: 0 when satisfied, and infinite for a failed evaluation."""
     satisfaction_quality: np.ndarray
     satisfied: np.ndarray
+    targeted: np.ndarray
+    """The targets' measurements: shaped like `design`, and then [corner, element]."""
 
 
-@functools.partial(jax.jit, static_argnames="are_positions")
-def _evaluate(problem: Problem, points: jax.Array, wanted: TargetSet, are_positions: bool) -> Any:
+def _designs(problem: Problem, points: Any, are_positions: bool, xp: Any) -> Any:
     """`points` is [set, design, parameter], or with no axis for sets if they all share it."""
-    parameters = problem.parameters
-    points = points.astype(jnp.float32)
-    designs = parameters.at(points) if are_positions else parameters.nearest(points)
-    designs = designs.astype(jnp.float32)
-    measured = jax.vmap(problem.measure)(designs.reshape(-1, len(parameters)))
-    targeted = problem.targeted(measured)
+    parameters, points = problem.parameters, points.astype(np.float32)
+    designs = parameters.at(points, xp) if are_positions else parameters.nearest(points, xp)
+    return designs.astype(np.float32)
+
+
+def _judge(problem: Problem, designs: Any, measured: Any, wanted: TargetSet, xp: Any) -> Any:
+    targeted = problem.targeted(measured, xp)
     batches = targeted.reshape(
         designs.shape[0] if designs.ndim == 3 else 1, -1, *targeted.shape[1:]
     )
-    miss = problem.targets.judge(TargetSet(*(side[:, None] for side in wanted)), batches).miss
-    each = jnp.broadcast_to(designs.reshape(*batches.shape[:2], -1), (*miss.shape, len(parameters)))
-    leaders = each[jnp.arange(len(miss)), jnp.argmin(miss, axis=1)]
+    miss = problem.targets.judge(TargetSet(*(side[:, None] for side in wanted)), batches, xp).miss
+    each = designs.reshape(*batches.shape[:2], -1)
+    each = xp.broadcast_to(each, (*miss.shape, designs.shape[-1]))
+    leaders = each[xp.arange(len(miss)), xp.argmin(miss, axis=1)]
     shaped = {
-        name: x.reshape(*designs.shape[:-1], *x.shape[1 if problem.corners else 2 :])
+        name: x.reshape((*designs.shape[:-1], *x.shape[1 if problem.corners else 2 :]))
         for name, x in measured.items()
     }
-    return parameters.by_name(designs), shaped, (miss, leaders)
+    targeted = targeted.reshape(*designs.shape[:-1], *targeted.shape[1:])
+    return problem.parameters.by_name(designs), shaped, (miss, leaders, targeted)
+
+
+@functools.partial(jax.jit, static_argnames="are_positions")
+def _on_device(problem: Problem, points: jax.Array, wanted: TargetSet, are_positions: bool) -> Any:
+    designs = _designs(problem, points, are_positions, jnp)
+    measured = jax.vmap(problem.measure)(designs.reshape(-1, designs.shape[-1]))
+    return _judge(problem, designs, measured, wanted, jnp)
+
+
+def _on_host(meter: HostMeter, points: Any, wanted: TargetSet, are_positions: bool) -> Any:
+    problem = meter.problem
+    designs = _designs(problem, np.asarray(points), are_positions, np)
+    printed = problem.parameters.as_printed(designs.reshape(-1, designs.shape[-1]))
+    measured = meter.measure_what_fits(printed)
+    with np.errstate(all="ignore"):
+        return _judge(problem, designs, measured, wanted, np)
 
 
 class WorldSteps:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._problem = jax.device_put(findings.problem)
+        if isinstance(findings.meter, HostMeter):
+            self._evaluate = functools.partial(_on_host, findings.meter)
+        else:
+            self._evaluate = functools.partial(_on_device, jax.device_put(findings.problem))
         self._last_quality = np.zeros(findings.sets)
 
     def step(self, designs: Any, sets: Any) -> Evaluation:
@@ -65,10 +89,10 @@ class WorldSteps:
         own_batches = sets is not None and points.ndim == 3 and len(points) == len(chosen)
         if not (points.ndim <= 2 or own_batches) or chosen.ndim != 1:
             raise ValueError("step_world takes one design, a batch, or a batch for each of `sets`")
-        design, measured, booked = _evaluate(
-            self._problem, points, findings.targets_of(chosen), are_positions
+        design, measured, booked = self._evaluate(
+            points, findings.targets_of(chosen), are_positions
         )
-        miss, leaders = jax.device_get(booked)
+        miss, leaders, targeted = jax.device_get(booked)
 
         quality = satisfaction_quality(miss.min(axis=1), np)
         best = Best(leaders, miss.min(axis=1), quality - self._last_quality[chosen])
@@ -81,7 +105,9 @@ class WorldSteps:
         miss = np.maximum(miss, np.float32(1e-9) * (findings.best.miss[chosen, None] > 0))
         batch = points.shape[int(own_batches) : -1]
         miss = miss.reshape(batch if sets is None else (len(chosen), *batch))
-        return Evaluation(design, measured, miss, satisfaction_quality(miss, np), miss == 0)
+        return Evaluation(
+            design, measured, miss, satisfaction_quality(miss, np), miss == 0, targeted
+        )
 
 
 def _points(parameters: Parameters, designs: Any) -> Any:

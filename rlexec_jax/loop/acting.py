@@ -20,6 +20,9 @@ class Watcher(Protocol):
     @property
     def finished(self) -> jax.Array: ...
 
+    def starting_from(self, batch: step.Batch) -> Self:
+        """Itself, having seen the first starts of the batch."""
+
     def stepping(self, size: int) -> jax.Array:
         """The environments whose next step it will notice. A host spares the others' calls."""
 
@@ -50,6 +53,9 @@ class Latch(NamedTuple):
     @property
     def finished(self) -> jax.Array:
         return self.succeeded
+
+    def starting_from(self, batch: step.Batch) -> "Latch":
+        return Latch.empty(batch)
 
     def stepping(self, size: int) -> jax.Array:
         return jnp.full(size, ~self.succeeded)
@@ -94,6 +100,9 @@ class Tally(NamedTuple):
     @property
     def finished(self) -> jax.Array:
         return (self.remaining == 0).all()
+
+    def starting_from(self, batch: step.Batch) -> "Tally":
+        return self
 
     def stepping(self, size: int) -> jax.Array:
         return self.remaining > 0

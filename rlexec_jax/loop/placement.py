@@ -1,5 +1,6 @@
-"""Where a training run lives: environments split over devices, all else copied to each."""
+"""Where a run lives: its environments, or a sweep's trials, split over devices; all else copied."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from rlexec_jax.core import trees
 from rlexec_jax.core.agent import Agent, PerEnvironment
 from rlexec_jax.core.count import Count
 from rlexec_jax.core.errors import BadInput
@@ -16,64 +18,124 @@ from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.pairing import Pairing
 from rlexec_jax.loop.step import Batch
 
-_AXIS = "environments"
-# Under this many environments each, the devices wait for one another more than they work.
-_FEWEST_ENVIRONMENTS = 8
+AXIS = "devices"
+SPLIT, COPIED = PartitionSpec(AXIS), PartitionSpec()
+
+
+def some_devices(requested: int | None, usual: int) -> tuple[Any, ...]:
+    """With several processes, each must take part: so it is all of their devices."""
+    available = jax.devices()
+    if requested and requested > len(available):
+        raise BadInput(f"executor.devices = {requested}: JAX has only {len(available)}")
+    if jax.process_count() == 1:
+        return tuple(available[: requested or usual])
+    if requested not in (None, len(available)):
+        raise BadInput(f"executor.devices = {requested}: several processes use all of theirs")
+    return tuple(available)
 
 
 @dataclass(frozen=True)
 class Placement:
     devices: tuple[Any, ...]
+    padding: int = 0
+    """Environments that are added so that each device has as many. They count for nothing."""
 
     @classmethod
     def choose(cls, agent: Agent, requested: int | None = None) -> "Placement":
         """The requested number of devices, or else as many as pay off."""
-        available = jax.local_devices()
-
-        def possible(count: int) -> bool:
-            return count == 1 or (agent.num_envs % count == 0 and agent.splits_over(count))
-
-        if requested is None:
-            most = max(1, min(len(available), agent.num_envs // _FEWEST_ENVIRONMENTS))
-            requested = max(filter(possible, range(1, most + 1)))
-        elif requested > len(available):
-            raise BadInput(f"executor.devices = {requested}: JAX has only {len(available)}")
-        elif not possible(requested):
+        paying = range(1, agent.devices_that_pay(jax.device_count()) + 1)
+        devices = some_devices(requested, max(n for n in paying if _padding(agent, n) is not None))
+        padding = _padding(agent, len(devices))
+        if padding is None:
             raise BadInput(
-                f"executor.devices = {requested}: {type(agent).__name__} cannot split "
+                f"executor.devices = {len(devices)}: {type(agent).__name__} cannot split "
                 f"{agent.num_envs} environments over that many"
             )
-        return cls(tuple(available[:requested]))
+        return cls(devices, padding)
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), (_AXIS,))
+        return Mesh(np.array(self.devices), (AXIS,))
+
+    @property
+    def _is_local(self) -> bool:
+        return len({device.process_index for device in self.devices}) == 1
 
     def shardings(self, tree: Any) -> Any:
         """A sharding for each leaf."""
-        return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), _specs(tree))
+        return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs(tree))
 
     def put(self, tree: Any) -> Any:
-        return jax.device_put(tree, self.shardings(tree))
+        """Every process gives the whole tree."""
+        if self.padding:
+
+            def pad(rows: np.ndarray) -> np.ndarray:
+                return rows[np.arange(len(rows) + self.padding) % len(rows)]
+
+            tree = _on_rows(lambda x: trees.from_host(pad(trees.to_host(x)), x), tree)
+        if self._is_local:
+            return jax.device_put(tree, self.shardings(tree))
+        return jax.tree.map(_put_own_share, tree, self.shardings(tree))
 
     def abstract(self, tree: Any) -> Any:
         """What `put` would return, as shapes to compile for."""
+        tree = _on_rows(lambda x: x.update(shape=(len(x) + self.padding, *x.shape[1:])), tree)
         return jax.tree.map(
             lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
             tree,
             self.shardings(tree),
         )
 
+    def gathered(self, tree: Any) -> Any:
+        """A tree that each process can read whole. All of them must call it."""
+        if self._is_local:
+            return tree
+        return jax.jit(_identity, out_shardings=NamedSharding(self.mesh, COPIED))(tree)
 
-def _specs(tree: Any) -> Any:
-    def has_rows(node: Any) -> bool:
-        return isinstance(node, Batch | PerEnvironment)
+    def taken(self, tree: Any) -> Any:
+        """The inverse of `put`, as `trees.to_host` gives it, for a gathered tree."""
+        return _on_rows(lambda rows: rows[: len(rows) - self.padding], trees.to_host(tree))
 
+
+def _padding(agent: Agent, devices: int) -> int | None:
+    """The least that lets the agent split, if some does that is less than the batch itself."""
+    if devices == 1:
+        return 0
+    amounts = range(-agent.num_envs % devices, min(agent.num_envs, 64 * devices), devices)
+    fitting = (n for n in amounts if _padded(agent, n).splits_over(devices))
+    return next(fitting, None)
+
+
+def _padded(agent: Agent, padding: int) -> Agent:
+    return agent.replace(num_envs=agent.num_envs + padding, padding=padding)
+
+
+def _identity(tree: Any) -> Any:
+    return tree
+
+
+def _put_own_share(leaf: Any, sharding: NamedSharding) -> jax.Array:
+    leaf = leaf if hasattr(leaf, "shape") else np.asarray(leaf)
+    return jax.make_array_from_callback(leaf.shape, sharding, lambda index: leaf[index])
+
+
+def _has_rows(node: Any) -> bool:
+    return isinstance(node, Batch | PerEnvironment)
+
+
+def _on_rows(function: Callable[[Any], Any], tree: Any) -> Any:
+    return jax.tree.map(
+        lambda node: jax.tree.map(function, node) if _has_rows(node) else node,
+        tree,
+        is_leaf=_has_rows,
+    )
+
+
+def specs(tree: Any) -> Any:
     def spec(node: Any) -> Any:
-        split = PartitionSpec(_AXIS) if has_rows(node) else PartitionSpec()
-        return jax.tree.map(lambda _: split, node)
+        return jax.tree.map(lambda _: SPLIT if _has_rows(node) else COPIED, node)
 
-    return jax.tree.map(spec, tree, is_leaf=has_rows)
+    return jax.tree.map(spec, tree, is_leaf=_has_rows)
 
 
 def placed_chunk(
@@ -87,26 +149,39 @@ def placed_chunk(
     """`training.chunk`, with each device on its share. The first device's summary is the run's."""
     if len(placement.devices) == 1:
         return training.chunk(pairing, state, limit, steps, trace_rows)
-    inputs = pairing.with_agent(device_axis=_AXIS), state, limit, steps
+    agent = _padded(pairing.agent, placement.padding).replace(device_axis=AXIS)
+    pairing = pairing.replace(agent_data=pairing.agent_data.replace(agent=agent))
+    return on_each_device(
+        lambda *inputs: training.chunk(*inputs, trace_rows),
+        placement,
+        (pairing, state, limit, steps),
+        (specs(state), COPIED),
+    )
+
+
+def on_each_device(
+    function: Callable[..., Any], placement: Placement, inputs: tuple[Any, ...], out_specs: Any
+) -> Any:
+    outputs = []
 
     # An empty array that enters `shard_map` crashes XLA's compiler. So the jit keeps constants
-    # inside, and the arguments' empty arrays cross with one element.
+    # inside, and empty arguments and results cross with one element.
     @jax.jit
-    def chunk(*filled: Any) -> tuple[training.TrainingState, Packed]:
-        pairing, state, limit, steps = _emptied(filled, inputs)
-        return _filled(training.chunk(pairing, state, limit, steps, trace_rows))
+    def on_share(*filled: Any) -> Any:
+        results = function(*_emptied(filled, inputs))
+        outputs.append(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results))
+        return _filled(results)
 
-    everywhere = PartitionSpec()
-    reached, summary = jax.shard_map(
-        chunk,
+    results = jax.shard_map(
+        on_share,
         mesh=placement.mesh,
-        in_specs=(everywhere, _specs(state), everywhere, everywhere),
-        out_specs=(_specs(state), everywhere),
+        in_specs=specs(inputs),
+        out_specs=out_specs,
         # The check would refuse ordinary `cond` and `scan` in users' environments. Without it
         # JAX sums no gradient by itself: agents call `sum_over_devices`.
         check_vma=False,
     )(*_filled(inputs))
-    return _emptied(reached, state), summary
+    return _emptied(results, outputs[0])
 
 
 def _filled(tree: Any) -> Any:

@@ -55,6 +55,10 @@ class Searches(NamedTuple):
     def finished(self) -> jax.Array:
         return ~self._open.any()
 
+    def starting_from(self, batch: step.Batch) -> "Searches":
+        sets = len(self.steps_allowed)
+        return self._replace(best=Best.among(batch.episode.info, batch.step_quality, sets))
+
     def stepping(self, size: int) -> jax.Array:
         return jnp.repeat(self._open, size // len(self.steps_allowed))
 

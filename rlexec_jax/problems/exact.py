@@ -19,8 +19,8 @@ def batch_size(count: int) -> int:
 
 
 @jax.jit
-def _measure(problem: Problem, designs: jax.Array) -> dict[str, jax.Array]:
-    return jax.vmap(problem.measure)(designs)
+def _measure(problem: Problem, designs: jax.Array, hidden: Any = None) -> dict[str, jax.Array]:
+    return jax.vmap(problem.measure)(designs, hidden)
 
 
 @functools.partial(jax.jit, static_argnames="draws")
@@ -37,12 +37,14 @@ def _share_holding(
     return jax.lax.map(share, (designs, wanted))
 
 
-def measure_exactly(problem: Problem, designs: np.ndarray, size: int) -> dict[str, np.ndarray]:
+def measure_exactly(
+    problem: Problem, designs: np.ndarray, size: int, hidden: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
     """Measurements [design, corner, ...], taking `size` designs at a time."""
     # A TPU has no float64.
     host = jax.local_devices(backend="cpu")[0] if jax.default_backend() == "tpu" else None
     with jax.enable_x64(_takes_float64(problem, designs, size)), jax.default_device(host):
-        measured = _in_batches(functools.partial(_measure, problem), size, designs)
+        measured = in_batches(functools.partial(_measure, problem), size, designs, hidden)
     return {name: array.astype(float) for name, array in measured.items()}
 
 
@@ -52,20 +54,20 @@ def share_holding(
     """For each design, the share of fresh hidden draws under which its targets hold."""
     draws = 1000 if len(designs) <= _MOST_AT_ONCE else 100
     share = functools.partial(_share_holding, problem, seed, draws=draws)
-    found = _in_batches(share, batch_size(len(designs)), designs, wanted)
+    found = in_batches(share, batch_size(len(designs)), designs, wanted)
     return np.round(found * draws).astype(float) / draws
 
 
 def _takes_float64(problem: Problem, designs: np.ndarray, size: int) -> bool:
     try:
         with jax.enable_x64(True):
-            _measure.eval_shape(problem, np.zeros((size, designs.shape[1])))
+            _measure.eval_shape(problem, np.zeros((size, designs.shape[1])), None)
     except Exception:  # It traces in float32, so it is tied to that type.
         return False
     return True
 
 
-def _in_batches(function: Callable[..., Any], size: int, *trees: Any) -> Any:
+def in_batches(function: Callable[..., Any], size: int, *trees: Any) -> Any:
     count = len(trees[0])
 
     def batch(start: int) -> Any:

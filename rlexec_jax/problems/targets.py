@@ -54,6 +54,10 @@ class Verdict(NamedTuple):
     failed: jax.Array
 
 
+Standings = dict[str, dict[str, np.ndarray]]
+"""For each target and set: what was wanted, beside what was measured at the worst corner."""
+
+
 def satisfaction_quality(miss: Any, xp: Any = jnp) -> Any:
     """1 only with no miss, and falling toward 0 as it grows."""
     return xp.where(miss == 0, 1.0, xp.minimum(1 / (1 + xp.log1p(miss)), _ALMOST_ONE))
@@ -143,6 +147,35 @@ class Targets(struct.PyTreeNode):
         miss = xp.maximum(xp.maximum(-margins, 0).sum(axis=-1), 1e-9)
         miss = xp.where(failed, xp.inf, xp.where(satisfied, 0, miss))
         return Verdict(margins, miss, satisfied, failed)
+
+    def standings(self, wanted: TargetSet, at_corners: np.ndarray) -> Standings:
+        """For measurements [set, corner, element] on the host."""
+        low, high = (side[:, None] for side in self.bounds(wanted, np))
+        with np.errstate(invalid="ignore"):
+            margins = np.minimum(at_corners - low, high - at_corners)
+        margins[~np.isfinite(at_corners)] = np.nan
+        # NaN comes first, so a failed corner is the worst.
+        worst = np.argmin(margins, axis=1, keepdims=True)
+        margin = np.take_along_axis(margins, worst, 1)[:, 0]
+        arrays = {
+            "min": wanted.low,
+            "max": wanted.high,
+            "equals": wanted.low,
+            "tolerance": self.tolerance(wanted, np),
+            "measured": np.take_along_axis(at_corners, worst, 1)[:, 0],
+            "margin": margin,
+            "holds": margin >= 0,
+        }
+        named = {key: self.by_name(array) for key, array in arrays.items()}
+        return {
+            target.name: {
+                key: named[key][target.name]
+                for key in arrays
+                if key in (*target.keys, "measured", "margin", "holds")
+                or (key, target.kind) == ("tolerance", "equals")
+            }
+            for target in self.each
+        }
 
     def _closed(self, values: TargetSet, xp: Any) -> TargetSet:
         """With the other side's value on each open side."""

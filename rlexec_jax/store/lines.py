@@ -19,6 +19,8 @@ class JsonLines:
     def __init__(self, path: Path, keep: Callable[[Line], bool]) -> None:
         """Open to append, after the leading lines that are whole and that `keep` accepts."""
         self._path = path
+        self.copy_to: Callable[[Line], None] = lambda line: None
+        """Gets each line that is written, in the background."""
         if path.is_file():
             _rewind(path, keep)
         self._file = path.open("a", encoding="utf-8")
@@ -43,7 +45,9 @@ class JsonLines:
 
     def _append(self, lines: Iterable[Line]) -> None:
         try:
-            self._file.writelines(strict_json(line) + "\n" for line in lines)
+            for line in lines:
+                self._file.write(strict_json(line) + "\n")
+                self.copy_to(line)
             self._file.flush()
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self._path)) from error

@@ -55,6 +55,14 @@ class Model:
         return self.path / "metrics.jsonl"
 
     @property
+    def evaluations_path(self) -> Path:
+        return self.path / "evaluations.sqlite"
+
+    @property
+    def sweep_path(self) -> Path:
+        return self.path / "sweep"
+
+    @property
     def config_path(self) -> Path:
         return self.path / "config.json"
 
@@ -75,7 +83,8 @@ class Model:
 
     def require_unclaimed(self) -> None:
         """Refuse a folder in which a new model would overwrite someone else's files."""
-        taken = [path.name for path in self._contents() if path.exists()]
+        # A surrogate is fitted before the first run begins.
+        taken = [p.name for p in self._contents() if p.exists() and p.name != "surrogate"]
         if taken and not self.exists():
             raise BadInput(
                 f"model = {self.name!r}: {self.path} is not a model, yet holds {taken[0]}. "
@@ -86,10 +95,13 @@ class Model:
         """The training runs, oldest first. One with no `finish` is running, or was killed."""
         return read_json(self._history_path) if self._history_path.exists() else []
 
-    def begin_run(self, run: int, config: dict[str, Any]) -> None:
-        """Record that a run starts, or goes on."""
+    def create(self) -> None:
         if not self.exists():
             write_json(self._metadata_path, {"format_version": FORMAT_VERSION, "created": _now()})
+
+    def begin_run(self, run: int, config: dict[str, Any], source: Any = None) -> None:
+        """Record that a run starts, or goes on. `source` is its configuration as it was given."""
+        self.create()
         write_json(self.config_path, config)
         history = {entry["run"]: entry for entry in self.history()}
         history[run] = {
@@ -98,6 +110,7 @@ class Model:
             "finish": None,
             "version": version("rlexec-jax"),
             "config": config,
+            "source": source,
         }
         write_json(self._history_path, list(history.values()))
 
@@ -121,6 +134,8 @@ class Model:
         # Checkpoints first: if a move is cut short, what stays is a model without weights.
         return [
             self.checkpoints_path,
+            self.path / "surrogate",
+            self.path / "tensorboard",
             self.metrics_path,
             self._history_path,
             self.config_path,

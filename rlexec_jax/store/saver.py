@@ -24,15 +24,16 @@ class Saver:
         self._thread = ThreadPoolExecutor(1, "rlexec-checkpoints")
         self._writing: Future[None] | None = None
 
-    def visit(self, episodes: int, save: Callable[[], None]) -> None:
+    def is_due(self, episodes: int) -> bool:
         """Call at each host visit. Raises the error of an earlier write."""
         if self._writing and not self._writing.done():
-            return
+            return False
         self.wait()
-        multiple = episodes // self._every
-        if multiple > self._saved_multiple and self._clock() >= self._rest_until:
-            self._saved_multiple = multiple
-            self._writing = self._thread.submit(self._timed, save)
+        return episodes // self._every > self._saved_multiple and self._clock() >= self._rest_until
+
+    def start(self, episodes: int, save: Callable[[], None]) -> None:
+        self._saved_multiple = episodes // self._every
+        self._writing = self._thread.submit(self._timed, save)
 
     def wait(self) -> None:
         writing, self._writing = self._writing, None
