@@ -14,6 +14,7 @@ from pydantic import (
 
 from rlexec_jax.config.problem_schema import ProblemConfig
 from rlexec_jax.config.surrogate_schema import SurrogateConfig
+from rlexec_jax.config.sweep_schema import SweepConfig
 from rlexec_jax.config.validation import Table, key_error
 from rlexec_jax.core.errors import suggestion
 from rlexec_jax.store.model import name_problem
@@ -92,6 +93,7 @@ class Config(Table):
     agent: AgentConfig = AgentConfig()
     executor: RLExecutorConfig = RLExecutorConfig()
     eval: EvalConfig = EvalConfig()
+    sweep: SweepConfig | None = None
     surrogate: SurrogateConfig = SurrogateConfig()
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)

@@ -23,5 +23,9 @@ class Count(NamedTuple):
     def approximately(self) -> jax.Array:
         return jnp.float32(self.high) * 2.0**32 + jnp.float32(self.low)
 
+    def exactly(self) -> np.ndarray:
+        """On the host, for arrays of counts too."""
+        return (np.asarray(self.high, np.uint64) << np.uint64(32)) | np.asarray(self.low)
+
     def __int__(self) -> int:
-        return (int(self.high) << 32) | int(self.low)
+        return int(self.exactly())

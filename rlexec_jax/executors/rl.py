@@ -10,7 +10,6 @@ import jax
 from rlexec_jax.config.agents import choose_agent
 from rlexec_jax.config.loading import ConfigSource
 from rlexec_jax.config.schema import RLExecutorConfig
-from rlexec_jax.core.agent import Agent
 from rlexec_jax.core.agent_env import AgentData
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.executors import acting, hosts, solving
@@ -74,7 +73,7 @@ class RLExecutor(BaseExecutor):
 
     def pair(self, context: OptimizationContext) -> Pairing:
         """The agent, joined to the context's environment."""
-        agent = on_this_device(self._choice.agent, context)
+        agent = self._choice.agent.replace(**device_fields(context))
         agent_data = AgentData(agent, self.model.name, inference=self.mode != "train")
         return pair(self._choice.agent_env_class, context.task.env_data, agent_data)
 
@@ -95,10 +94,11 @@ class RLExecutor(BaseExecutor):
         Training(context, self.plan(context), self._weights, self._trace).run(fresh, details)
 
 
-def on_this_device(agent: Agent, context: OptimizationContext) -> Agent:
+def device_fields(context: OptimizationContext) -> dict[str, Any]:
+    """What an agent is told of the device."""
     device = jax.local_devices()[0]
     wanted = context.config.executor.network == "fused"
     if wanted and (problem := fused.device_problem(device)):
         context.notify(f"The networks run on XLA, not on the fused kernel: {problem}.")
         wanted = False
-    return agent.replace(platform=device.platform, fused=wanted)
+    return {"platform": device.platform, "fused": wanted}
