@@ -48,6 +48,12 @@ def _cells(row: dict[str, Any]) -> list[Any]:
     return [row["model"], row.get("task", "-"), row.get("runs", "-"), row["status"], *figures]
 
 
+def _without_training(model: Model) -> dict[str, Any]:
+    if "sweep" in map(presence.mode_of, presence.live_runs(model)):
+        return {"status": "sweeping"}
+    return {"status": "swept" if model.sweep_path.is_dir() else "empty"}
+
+
 def _describe(model: Model) -> dict[str, Any]:
     try:
         model.require_readable()
@@ -55,13 +61,13 @@ def _describe(model: Model) -> dict[str, Any]:
     except BadInput as error:
         return {"model": model.name, "status": "unreadable", "message": str(error)}
     if not history:
-        return {"model": model.name, "status": "empty"}
+        return {"model": model.name} | _without_training(model)
     last = history[-1]
     env = last["config"]["env"]
     figures = last if last["finish"] else last_metrics(model.metrics_path, last["run"])
     return {
         "model": model.name,
-        "task": env["problem"]["world"] if "problem" in env else env["id"],
+        "task": env["problem"]["world"] if "problem" in env else env.get("id") or env["gymnasium"],
         "runs": len(history),
         "status": last["finish"] or ("running" if presence.is_training(model) else "killed"),
         "started": last["started"],

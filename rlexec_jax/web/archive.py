@@ -28,7 +28,7 @@ class Archive:
     def runs(self, model: Model) -> list[View]:
         """Raises `BadInput` for a model that cannot be read."""
         views = [_training(model, entry) for entry in self._history(model)]
-        path = model.path / "sweep" / "results.json"
+        path = model.sweep_path / "results.json"
         if results := self._cached(path, lambda: _sweep_results(path)):
             views.append(_sweep(model, results, path.stat().st_mtime))
         if unfinished := [view for view in views if view["status"] is None]:
@@ -40,7 +40,7 @@ class Archive:
 
     def with_charts(self, model: Model, view: View) -> View:
         if view["mode"] == "sweep":
-            trials = self._logged(model.path / "sweep" / "metrics.jsonl", "trial").read()
+            trials = self._logged(model.sweep_path / "metrics.jsonl", "trial").read()
             return view | {"charts": {"curves": _sweep_curves(view["sweep"], trials)}}
         curve = self._curve(model, view["run"])
         charts = charts_of(curve.series(), curve.newest.get("step_quality_counts"))

@@ -17,7 +17,15 @@ from rlexec_jax.store.curves import Curve
 from rlexec_jax.store.model import Model, all_models, name_problem
 from rlexec_jax.web.archive import Archive
 from rlexec_jax.web.project import Project, StartRequest, task_name
-from rlexec_jax.web.views import View, charts_of, listing, new_view, target_rows, with_progress
+from rlexec_jax.web.views import (
+    View,
+    charts_of,
+    figures_of,
+    listing,
+    new_view,
+    target_rows,
+    with_progress,
+)
 
 _MOST_TRACED_STEPS = 10_000
 _MOST_LISTED = 300
@@ -36,6 +44,10 @@ class _Followed:
     traced: Curve = field(default_factory=Curve)
     stored_as: str | None = None
     stopping: bool = False
+
+    @property
+    def notices(self) -> list[str]:
+        return list(self.source.notices) if isinstance(self.source, Run) else []
 
     def state(self) -> tuple[Progress, dict[str, Any] | None]:
         source = self.source
@@ -137,6 +149,7 @@ class Board:
             )
             followed.view["active"] = not result
             if followed.stored_as and result:
+                _add_what_is_not_stored(views.get(followed.stored_as), followed, result)
                 continue
             stored = views.pop(followed.stored_as or "", {})
             base = followed.view | {
@@ -144,7 +157,7 @@ class Board:
             }
             views[key] = with_progress(base, progress, result) | {
                 "stopping": followed.stopping and not result,
-                "notices": list(getattr(followed.source, "notices", ())),
+                "notices": followed.notices,
             }
         return views
 
@@ -154,9 +167,12 @@ class Board:
         return (followed and not followed.view["active"] and followed.stored_as) or key
 
     def _with_charts(self, view: View) -> View:
-        followed = self._followed.get(view["key"])
+        followed = self._followed.get(view.get("followed_as", view["key"]))
         if followed is None or followed.stored_as:
-            return self._archive.with_charts(Model(self._project.models, view["model"]), view)
+            view = self._archive.with_charts(Model(self._project.models, view["model"]), view)
+            # An executor may keep no metrics.
+            if followed is None or any(curve["series"] for curve in view["charts"]["curves"]):
+                return view
         counts = followed.curve.newest.get("step_quality_counts")
         charts = charts_of(followed.series(view["active"]), counts, view["mode"] == "infer")
         return view | {"charts": charts}
@@ -198,11 +214,18 @@ def _stored_as(
     return own[-1]["key"] if own else None
 
 
+def _add_what_is_not_stored(stored: View | None, followed: _Followed, ending: View) -> None:
+    """Unless the run has been continued or replaced since."""
+    if stored and stored["figures"].get("steps") == ending.get("steps"):
+        stored["figures"] = figures_of(ending) | stored["figures"]
+        stored |= {"followed_as": followed.view["key"], "notices": followed.notices}
+
+
 def _is_worth_tracing(config: Config) -> bool:
     """A policy's search is over between two visits of the host: only its trace has the steps."""
     limits = config.executor
     short = limits.maximum_inference_steps <= _MOST_TRACED_STEPS
-    return limits.kind == "rl" and limits.attempts == 1 and short
+    return config.executor_kind == "rl" and not config.on_host and limits.attempts == 1 and short
 
 
 def _read_trace(path: Path) -> Curve:

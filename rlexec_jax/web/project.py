@@ -102,7 +102,7 @@ def _describe(config: Config) -> dict[str, Any]:
         "model": config.model,
         "task": task_name(tables["env"], tables.get("problem")),
         "targets": target_rows(tables.get("problem", {}).get("targets", {})),
-        "executor": config.executor.kind,
+        "executor": config.executor_kind,
         "sweeps": "sweep" in config.model_fields_set,
         "training_steps": config.executor.maximum_training_steps,
         "inference_steps": config.executor.maximum_inference_steps,
