@@ -64,7 +64,7 @@ class Project:
         overrides: dict[str, Any] = {} if request.model is None else {"model": request.model}
         if request.steps:
             key = _LIMITS.get(request.mode, "executor.maximum_training_steps")
-            overrides[key] = _number(request.steps)
+            overrides[key] = _as_typed(request.steps)
         if request.targets:
             # As one table, since a target's name may hold a dot.
             overrides["problem.targets"] = _edited_targets(config, request)
@@ -126,17 +126,17 @@ def _edited_targets(config: Config, request: StartRequest) -> dict[str, Any]:
         for key, text in edits.items():
             if key not in targets[name]:
                 raise BadInput(f"the target {name!r} has no {key}")
-            is_list = isinstance(targets[name][key], list) and "," in text
-            bare = is_list and not text.lstrip().startswith("[")
-            targets[name][key] = _number(f"[{text}]" if bare else text)
+            targets[name][key] = _as_typed(text, isinstance(targets[name][key], list))
     return targets
 
 
-def _number(text: str) -> Any:
-    """A number or a list, as typed. Anything else stays text, for the schema to judge."""
-    text = text.replace("\N{MINUS SIGN}", "-")
+def _as_typed(text: str, is_list: bool = False) -> Any:
+    """A number or a list. Anything else, such as "2%" or "10u", stays text for the schema."""
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
     with suppress(ValueError):
         return float(text)
+    if is_list and "," in text and text.count("[") <= 1:
+        return [_as_typed(item) for item in text.strip("[]").split(",")]
     with suppress(RecursionError):
         return parse_overrides([f"value={text}"])["value"]
     return text
