@@ -71,6 +71,9 @@ def test_train_watch_reload_stop_and_then_solve(page):
         expect(page.locator("#heading .badge")).to_have_text("training")
         wait_until(lambda: last_step(page))
         before = last_step(page)
+        expect(page.locator("#chart-satisfaction_quality polyline")).to_have_attribute(
+            "points", re.compile(" ")
+        )
         wait_until(lambda: last_step(page) > before)
 
         page.reload()

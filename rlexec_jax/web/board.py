@@ -3,6 +3,7 @@
 import json
 import tempfile
 import threading
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -219,6 +220,7 @@ def _add_what_is_not_stored(stored: View | None, followed: _Followed, ending: Vi
     if stored and stored["figures"].get("steps") == ending.get("steps"):
         stored["figures"] = figures_of(ending) | stored["figures"]
         stored |= {"followed_as": followed.view["key"], "notices": followed.notices}
+        stored["metrics"] = followed.source.progress.metrics
 
 
 def _is_worth_tracing(config: Config) -> bool:
@@ -229,12 +231,14 @@ def _is_worth_tracing(config: Config) -> bool:
 
 
 def _read_trace(path: Path) -> Curve:
-    curve = Curve()
+    """Its return is that of the episode so far."""
+    curve, returns = Curve(), defaultdict[int, float](float)
     with suppress(OSError, TypeError):
         for line in map(json.loads, path.read_text().splitlines()):
             if not curve.newest:
                 start = line["satisfaction_quality"] - line["step_quality"]
-                curve.add({"steps": 0, "satisfaction_quality": start})
-            curve.add(line | {"steps": line["step"]})
+                curve.add({"steps": 0, "satisfaction_quality": start, "mean_return": 0.0})
+            returns[line["episode"]] += line["reward"] or 0.0
+            curve.add(line | {"steps": line["step"], "mean_return": returns[line["episode"]]})
         path.unlink()
     return curve

@@ -14,7 +14,8 @@ _FIGURES = (
     *("steps_per_second", "evaluations", "failed_evaluations", "success_rate", "share_holding"),
 )
 _BOUNDS = ("min", "max", "equals", "tolerance")
-_LISTED = ("key", "model", "mode", "run", "origin", "started", "active", "status")
+_FROM_THE_RESULT = ("message", "exit_status", "design", "measurements", "netlist")
+_LISTED = ("key", "model", "mode", "run", "origin", "started", "active", "status", "exit_status")
 
 
 def new_view(key: str, model: str, mode: str, started: float, **more: Any) -> View:
@@ -26,7 +27,7 @@ def new_view(key: str, model: str, mode: str, started: float, **more: Any) -> Vi
 
 def listing(view: View) -> View:
     """What the list of runs shows."""
-    return {name: view[name] for name in _LISTED}
+    return {name: view.get(name) for name in _LISTED}
 
 
 def figures_of(*sources: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,12 +41,14 @@ def with_progress(view: View, progress: Progress, result: Mapping[str, Any] | No
     figures = figures_of(view["figures"], vars(progress), ending)
     if not result and progress.steps:
         figures["seconds_left"] = progress.seconds_left
-    found = {name: ending.get(name) for name in ("message", "design", "measurements", "netlist")}
+    found = {name: ending.get(name) for name in _FROM_THE_RESULT}
+    configured = {row["name"]: row["wanted"] | {"vary": row["vary"]} for row in view["targets"]}
     changes = {
         "active": not result,
         "status": ending.get("finish", progress.phase),
         "figures": figures,
-        "targets": target_rows(progress.targets, ending.get("targets") or {}) or view["targets"],
+        "targets": target_rows(configured, progress.targets, ending.get("targets") or {}),
+        "metrics": progress.metrics,
     }
     if progress.leaders and not result:
         changes["sweep"] = view.get("sweep", {}) | {"settings": progress.leaders}
@@ -77,5 +80,5 @@ def charts_of(series: Series, counts: list[int] | None, over_steps: bool = False
         counts = [0] * (len(STEP_QUALITY_EDGES) + 1)
         for value in series["step_quality"]["y"]:
             counts[bisect.bisect(STEP_QUALITY_EDGES, value)] += 1
-    histogram = counts and {"edges": STEP_QUALITY_EDGES, "counts": counts, "over_steps": over_steps}
+    histogram = counts and {"edges": STEP_QUALITY_EDGES, "counts": counts}
     return {"curves": [{"series": series}], "histogram": histogram}

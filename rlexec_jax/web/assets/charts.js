@@ -1,5 +1,10 @@
 // The charts, of one run or of several.
+//
+// A redraw by Plotly takes the run's cores for some 15 ms a chart. So a live chart is drawn with
+// room to spare, and new points are a plain line on top of it, until they leave that room.
 
+const MARGIN = { l: 50, r: 14, t: 6, b: 26 };
+const REDRAW_MS = { lines: 30_000, bars: 4000 };
 const COLORS = ["#2f6fed", "#e8833a", "#1fa37a", "#b457d6", "#d94a6a", "#1aa7c4", "#a08a1c", "#7d8597"];
 const LINES = {
   satisfaction_quality: { range: [-0.02, 1.04] },
@@ -17,16 +22,35 @@ function curvesOf(runs) {
   return runs[0].charts.curves.map((curve) => ({ name: curve.overrides && settingName(curve.overrides), ...curve }));
 }
 
+/** The steps that a live chart should have room for, if the run tells. */
+function horizon([run, other]) {
+  const { steps, steps_per_second: rate, limit } = run.figures;
+  return other || run.mode === "sweep" ? {} : { soon: steps + 20 * rate, limit };
+}
+
+function roomFor(name, traces, { soon, limit }) {
+  const last = Math.max(1, ...traces.map((trace) => trace.x.at(-1)));
+  const values = traces.flatMap((trace) => trace.y);
+  const [low, high] = [Math.min(...values, name === "mean_return" ? Infinity : 0), Math.max(...values)];
+  const span = high - low || Math.abs(high) || 1;
+  return {
+    x: [0, Math.min(Math.max(2 * last, soon || 0), Math.max(limit ?? Infinity, last))],
+    y: LINES[name].range ?? [name === "steps_per_second" ? 0 : low - 0.15 * span, high + 0.3 * span],
+  };
+}
+
 // Plotly reads names as markup, so it is given none: the legend is ours.
-function lineChart(name, curves) {
+function lineChart(name, curves, ahead) {
   const traces = curves.flatMap(({ series }, index) => {
     const points = series?.[name];
     const line = { color: color(index), width: 1.8 };
-    const mode = points?.x.length < 30 ? "lines+markers" : "lines";
+    const mode = points?.x.length < 30 && !ahead ? "lines+markers" : "lines";
     return points ? [{ ...points, mode, line, hovertemplate: "%{y:.4~g} at step %{x:,}<extra></extra>" }] : [];
   });
-  const few = traces.every((trace) => trace.x.at(-1) < 8);
-  return { traces, xaxis: { tickformat: "~s", ...(few && { dtick: 1 }) }, yaxis: LINES[name] };
+  const room = ahead && roomFor(name, traces, ahead);
+  const few = room ? room.x[1] < 8 : traces.every((trace) => trace.x.at(-1) < 8);
+  const xaxis = { tickformat: "~s", ...(few && { dtick: 1 }), ...(room && { range: room.x }) };
+  return { traces, room, xaxis, yaxis: { ...LINES[name], ...(room && { range: room.y }) } };
 }
 
 function histogram(runs) {
@@ -52,13 +76,45 @@ function histogram(runs) {
   return { traces, xaxis: { ...ticks, range: [0, ends.length - 1], tickangle: 0 }, yaxis: { tickformat: ".0%" } };
 }
 
-function plot(figure, { traces, xaxis, yaxis }) {
-  figure.hidden = !traces.length;
+const plotted = new WeakMap();
+
+/** `subject` is what the chart is of while that is live, and else null. */
+function plot(figure, chart, subject) {
   const node = figure.querySelector(".plot");
-  if (figure.hidden || !isNews(node, [traces, themed("--ink")])) return;
-  const axis = { gridcolor: themed("--line"), zerolinecolor: themed("--faint"), zeroline: false, automargin: false };
+  if (figure.hidden || !isNews(node, [chart.traces, subject, themed("--ink")])) return;
+  const before = plotted.get(node);
+  const recent = subject && before?.subject === subject && performance.now() < before.until;
+  if (recent && (!chart.room || extend(figure, before, chart.traces))) return;
+  plotted.set(node, { ...chart, subject, until: performance.now() + REDRAW_MS[chart.room ? "lines" : "bars"] });
+  figure.querySelector(".newest").replaceChildren();
+  redraw(node, chart);
+}
+
+function svgElement(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+/** Continue the lines that Plotly has drawn, if what is new fits. */
+function extend(figure, { traces: drawn, room }, traces) {
+  if (drawn.length !== traces.length) return false;
+  const share = (value, [from, to]) => (value - from) / (to - from);
+  const tails = traces.map(({ x, y }, index) => {
+    const joint = [drawn[index].x.at(-1), drawn[index].y.at(-1)];
+    const points = [joint, ...x.map((step, i) => [step, y[i]]).filter(([step]) => step > joint[0])];
+    return points.map(([step, value]) => [share(step, room.x), 1 - share(value, room.y)]);
+  });
+  if (!tails.flat(2).every((place) => place >= 0 && place <= 1)) return false;
+  const lines = tails.map((points, index) => svgElement("polyline", { points: points.join(" "), stroke: traces[index].line.color }));
+  figure.querySelector(".newest").replaceChildren(...lines);
+  return true;
+}
+
+function redraw(node, { traces, xaxis, yaxis }) {
+  const axis = { gridcolor: themed("--line"), zerolinecolor: themed("--faint"), zeroline: false, ticklabelstandoff: 4 };
   const layout = {
-    margin: { l: 48, r: 12, t: 6, b: 24 },
+    margin: MARGIN,
     font: { family: themed("--font"), size: 11, color: themed("--faint") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
@@ -93,7 +149,10 @@ function chartFigures() {
   return Object.entries(CHART_TITLES).map(([name, title]) => {
     const node = element("div.plot");
     resizing.observe(node);
-    return element("figure.card", { id: `chart-${name}`, hidden: true }, element("figcaption", title), node);
+    const newest = svgElement("svg", { class: "newest", viewBox: "0 0 1 1", preserveAspectRatio: "none" });
+    const area = element("div.area", { style: `inset: ${MARGIN.t}px ${MARGIN.r}px ${MARGIN.b}px ${MARGIN.l}px` }, newest);
+    const parts = [element("figcaption", title), element("div.layers", node, area)];
+    return element("figure.card", { id: `chart-${name}`, hidden: true }, parts);
   });
 }
 
@@ -101,10 +160,11 @@ function drawCharts(runs) {
   const curves = curvesOf(runs);
   const legend = curves.map((curve) => curve.name).filter(Boolean);
   fill(byId("legend"), legend, () => legend.map((name, index) => element("span", swatch(index), name)));
+  const subject = runs.some((run) => run.active) ? JSON.stringify([runs.map((run) => run.key), legend]) : null;
   const charts = Object.keys(CHART_TITLES).map((name) => [
     byId(`chart-${name}`),
-    name === "histogram" ? histogram(runs) : lineChart(name, curves),
+    name === "histogram" ? histogram(runs) : lineChart(name, curves, subject && horizon(runs)),
   ]);
   for (const [figure, chart] of charts) figure.hidden = !chart.traces.length;
-  for (const [figure, chart] of charts) plot(figure, chart);
+  for (const [figure, chart] of charts) plot(figure, chart, subject);
 }

@@ -1,13 +1,11 @@
 // The page: it asks the server where the runs stand, and spends little of the machine on that.
 
 const token = new URLSearchParams(location.search).get("token");
-const POLL_MS = { watching: 1000, idle: 2000, soonest: 30 };
-// Redrawing a live run's charts takes at most this share of the time.
-const DRAWING_SHARE = 0.008;
+const POLL_MS = { watching: 1500, idle: 3000, soonest: 30 };
 
 let chosen = new URLSearchParams(location.hash.slice(1)).getAll("run").slice(0, MOST_COMPARED);
 let shown = [];
-let drawn = { of: null, again: 0 };
+let drawn = null;
 let pressed = -Infinity;
 let timer = null;
 let asked = 0;
@@ -34,17 +32,17 @@ function choose(keys) {
   if (keys.length === 1 && byId("heading").getBoundingClientRect().top < 0) document.querySelector("main").scrollIntoView();
 }
 
-const standing = (runs) => JSON.stringify(runs.map(({ key, status, figures }) => [key, status, figures.steps > 0]));
+const standing = (runs) => JSON.stringify(runs.map(({ key, status, figures }) => [key, status, figures.steps]));
 
 async function update() {
   const mine = ++asked;
-  const due = performance.now() > drawn.again && shown.some((run) => run.active || run.status === "running");
+  const due = shown.some((run) => run.active) || performance.now() - pressed < 1000;
   const fetchRuns = (charts) => ask(`runs?${new URLSearchParams([...chosen.map((key) => ["key", key]), ["charts", charts]])}`);
   let answer = await fetchRuns(due);
   if (mine === asked && !answer.shown.length && answer.runs.length) {
     chosen = [answer.runs[0].key];
     answer = await fetchRuns(true);
-  } else if (!due && answer.shown.length && standing(answer.shown) !== drawn.of) {
+  } else if (!due && answer.shown.length && standing(answer.shown) !== drawn) {
     answer = await fetchRuns(true);
   }
   if (mine === asked) show(answer);
@@ -63,11 +61,8 @@ function show({ runs, shown: news }) {
   byId("stop").hidden = !shown.some((run) => run.active);
   byId("stop").disabled = shown.every((run) => !run.active || run.stopping);
   if (!shown.length) return;
-  const start = performance.now();
   showRuns(shown, downloads);
-  if (shown[0].charts) {
-    drawn = { of: standing(shown), again: start + (performance.now() - start) / DRAWING_SHARE };
-  }
+  if (shown[0].charts) drawn = standing(shown);
 }
 
 async function refresh() {
@@ -76,7 +71,8 @@ async function refresh() {
   fill(byId("offline"), fault, () => fault);
   // Right after a press the answer is near, so the first looks come sooner.
   const soon = Math.max(POLL_MS.soonest, (performance.now() - pressed) / 3);
-  const wait = shown.some((run) => run.active) ? Math.min(soon, POLL_MS.watching) : POLL_MS.idle;
+  const light = shown.some((run) => run.active) && shown.flatMap((run) => run.charts?.curves ?? []).length <= 2;
+  const wait = light ? Math.min(soon, POLL_MS.watching) : POLL_MS.idle;
   clearTimeout(timer);
   if (!document.hidden) timer = setTimeout(refresh, wait);
 }

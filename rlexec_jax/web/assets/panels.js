@@ -20,10 +20,11 @@ const figuresOf = (run) =>
   FIGURES.filter(([name, , , unlessZero]) => (unlessZero ? run.figures[name] : run.figures[name] != null));
 
 function badge(run) {
-  const tone = run.status === "queued" ? "waiting" : run.active ? "live" : run.status;
-  const missed = run.status === "limit" && run.mode === "infer";
-  const words = run.status === "limit" && !missed ? "finished" : run.status;
-  return element("span.badge", { className: `badge ${missed ? "stopped" : tone}` }, words);
+  const tones = { satisfied: "good", stopped: "warn", error: "bad", killed: "bad" };
+  const tone = run.active && run.status !== "queued" ? "live" : tones[run.status];
+  const missed = run.status === "limit" && run.exit_status === 3;
+  const words = missed ? "unmet" : run.status === "limit" ? "finished" : run.status;
+  return element(`span.badge.${missed ? "warn" : (tone ?? "plain")}`, words);
 }
 
 /** `choose` is called with the keys of the runs to show. */
@@ -35,10 +36,10 @@ function showList(runs, chosen, choose) {
       const box = element("input", {
         type: "checkbox",
         checked: isChosen,
-        disabled: isChosen ? !others.length : chosen.length >= MOST_COMPARED,
+        disabled: !isChosen && chosen.length >= MOST_COMPARED,
         title: "Show side by side",
         ariaLabel: `Compare ${runName(run)}`,
-        onchange: () => choose(isChosen ? others : [...chosen, run.key]),
+        onclick: () => (isChosen && !others.length ? false : choose(isChosen ? others : [...chosen, run.key])),
       });
       const about = [runKind(run), moment(run.started), run.origin === "command line" && run.origin];
       const name = element("span", element("b", run.model), element("small", about.filter(Boolean).join(" · ")));
@@ -60,6 +61,7 @@ function setUpPanels() {
     part("div", "legend"),
     element("div", { id: "charts" }, chartFigures()),
     part("details.card", "measurements"),
+    part("details.card", "metrics"),
     part("details.card", "trials"),
     part("details.card", "settings"),
   );
@@ -73,13 +75,16 @@ function showRuns(runs, downloads = () => []) {
     run ? [element("h1", run.model), element("span.kind", runKind(run)), badge(run)] : element("h1", `${runs.length} runs, side by side`),
   );
   fill(byId("message"), run && [run.message, run.status, run.notices], () => run && messages(run));
-  fill(byId("meter"), run?.active && [run.figures, run.status], () => run?.active && meter(run));
+  fill(byId("meter"), run?.active && run.figures, () => run?.active && meter(run));
   fill(byId("figures"), run?.figures, () => run && tiles(run));
-  fill(byId("targets"), run && [run.targets, run.active], () => run?.targets.length && targetsPanel(run));
+  fill(byId("targets"), run && [run.targets, run.mode], () => run?.targets.length && targetsPanel(run));
+  // Without measurements the targets say less than the charts do.
+  byId("targets").parentElement.style.order = run?.mode === "infer" ? 0 : 1;
   fill(byId("design"), run && [run.key, run.design], () => run?.design && designPanel(run, downloads(run)));
   fill(byId("leaders"), run?.sweep, (sweep) => sweep?.settings?.length && leadersPanel(sweep));
   fill(byId("trials"), run?.sweep?.trials, (trials) => trials && trialsPanel(trials));
   fill(byId("measurements"), run?.measurements, (values) => valuesPanel("All measurements", values));
+  fill(byId("metrics"), run?.metrics, (values) => valuesPanel("The learner's own figures", values));
   fill(byId("settings"), run?.settings, (settings) => valuesPanel("Settings", dotted(settings)));
   fill(byId("comparison"), run ? null : comparisonRows(runs), (rows) => rows && comparisonPanel(runs, rows));
   if (runs.every((each) => each.charts)) drawCharts(runs);
@@ -115,11 +120,11 @@ function verdict(holds) {
   return [holds].flat(Infinity).every(Boolean) ? element("span.good", "✓ met") : element("span.bad", "✗ unmet");
 }
 
-function targetsPanel({ targets }) {
+function targetsPanel({ targets, mode }) {
   const columns = [
     ["Target", (target) => element("td.name", target.name), true],
     ["Wanted", wantedText, true],
-    ["Trained over", ({ vary }) => (vary ? vary.map((end) => rounded(end)).join(" to ") : NOTHING), "vary"],
+    ["Trained over", ({ vary }) => (vary ? vary.map((end) => rounded(end)).join(" to ") : NOTHING), mode === "train" && "vary"],
     ["Current", (target) => rounded(target.current), "current"],
     ["Best", (target) => element("b", rounded(target.best)), "best"],
     ["", (target) => verdict(target.holds), "holds"],
