@@ -167,8 +167,8 @@ class Nested(Probe):
     ("env", "agent"),
     [
         (Nested, small_ppo(conv=[[2, 2, 1]], learning_rate=0.03)),
-        ("Pendulum-v1", {"kind": "sac", "hidden": [8]}),
-        (Walk, {"kind": "pqn", "hidden": [8]}),
+        pytest.param("Pendulum-v1", {"kind": "sac", "hidden": [8]}, marks=pytest.mark.slow),
+        pytest.param(Walk, {"kind": "pqn", "hidden": [8]}, marks=pytest.mark.slow),
     ],
     ids=["nested", "sac", "pqn"],
 )
