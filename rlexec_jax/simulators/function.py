@@ -13,7 +13,7 @@ from rlexec_jax.core.errors import blame
 from rlexec_jax.simulators.contents import contents_of
 from rlexec_jax.simulators.files import data_files, fingerprint
 from rlexec_jax.simulators.sources import Sources
-from rlexec_jax.simulators.world import Answer, Call
+from rlexec_jax.simulators.world import Answer, Call, Measured
 
 
 class FunctionWorld:
@@ -28,6 +28,9 @@ class FunctionWorld:
         sources = Sources.reached_from(modules, own=getattr(function, "__module__", None))
         self.fingerprint = fingerprint([contents, *sources.contents()], self.files)
         self.start: Callable[[Path], Call] = functools.partial(_load, sources, pickled)
+
+    def present(self, stored: Measured) -> Measured | None:
+        return stored
 
 
 def _name(function: Any) -> str:

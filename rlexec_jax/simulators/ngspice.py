@@ -10,7 +10,7 @@ from pathlib import Path
 from rlexec_jax.core.errors import BadInput, suggestion
 from rlexec_jax.simulators.files import data_files, fingerprint
 from rlexec_jax.simulators.spice.cards import Card
-from rlexec_jax.simulators.spice.includes import Netlist
+from rlexec_jax.simulators.spice.includes import START_UP_FILE, Netlist
 from rlexec_jax.simulators.spice.parameters import (
     TEMPERATURES,
     defined_by,
@@ -18,9 +18,9 @@ from rlexec_jax.simulators.spice.parameters import (
     sets_temperature,
     with_places,
 )
-from rlexec_jax.simulators.spice.process import START_UP_FILE, Plan, Session
+from rlexec_jax.simulators.spice.process import Plan, Session
 from rlexec_jax.simulators.spice.script import Script, is_analysis, is_measurement
-from rlexec_jax.simulators.world import Call
+from rlexec_jax.simulators.world import Call, Measured
 
 _QUESTIONS = "questions\n.control\nversion -s\necho sourcepath $sourcepath\nquit\n.endc\n.end\n"
 _SECONDS_TO_ANSWER = 60
@@ -41,27 +41,22 @@ class NgspiceWorld:
         if not path.is_file():
             raise BadInput(f"problem.world: there is no file {path}")
         self._parameters = _by_lower_case("problem.parameters", parameters)
-        spellings = _by_lower_case("problem.targets", measurements)
+        self._spellings = _by_lower_case("problem.targets", measurements)
         program, version, search = _ask_ngspice(path.parent)
         self._defined: set[str] = set()
         self._netlist = Netlist(path, search, self._matters)
+        self._start_up = "".join(f"{command.text}\n" for command in self._netlist.start_up)
         self._check_parameters()
-        script = Script(with_places(self._netlist.cards, self._parameters), spellings)
-        definitions = script.definitions()
-        self._check_measurements(spellings, definitions)
-        start_up = self._start_up = _start_up_file(path.parent)
-        decks = script.decks()
-        trusts_fallback = "optran" in f"{start_up!r} {decks[-1]}".lower()
-        plan = Plan(
-            program, start_up, decks, script.clean_up(), definitions, spellings, trusts_fallback
-        )
-        self.start: Callable[[Path], Call] = functools.partial(Session, plan)
-        extra = data_files(files)
+        self.start: Callable[[Path], Call] = functools.partial(Session, self._plan(program))
         # Workers have their own copy of the netlist itself.
-        self.files = (*self._netlist.files[1:], *extra)
-        # What a result holds depends on which measurements are asked for, and how they are spelled.
-        asked = repr(sorted(_changing_the_result(spellings, definitions))).encode()
-        self.fingerprint = fingerprint([version, start_up or b"", asked], [path, *self.files])
+        self.files = (*self._netlist.files[1:], *data_files(files))
+        self.fingerprint = fingerprint([version], [path, *self.files])
+
+    def present(self, stored: Measured) -> Measured | None:
+        """A vector is only stored by a run that has a target for it."""
+        if not self._spellings.keys() <= stored.keys():
+            return None
+        return {self._spellings.get(name, name): value for name, value in stored.items()}
 
     def write_design(self, values: Mapping[str, float], path: Path) -> None:
         """A copy of the netlist with these values, which runs from its own folder."""
@@ -73,8 +68,18 @@ class NgspiceWorld:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text)
         beside = path.with_name(START_UP_FILE)
-        if self._start_up and self._path.with_name(START_UP_FILE).exists() and not beside.exists():
-            beside.write_bytes(self._start_up)
+        if self._path.with_name(START_UP_FILE).exists() and not beside.exists():
+            beside.write_text(self._start_up, "utf-8", "surrogateescape")
+
+    def _plan(self, program: str) -> Plan:
+        required = frozenset(self._spellings)
+        script = Script(with_places(self._netlist.cards, self._parameters), required)
+        self._check_measurements(definitions := script.definitions())
+        decks, clean_up = script.decks(), script.clean_up(self._netlist.start_up)
+        trusts_fallback = "optran" in (self._start_up + decks[-1]).lower()
+        return Plan(
+            program, self._start_up, decks, clean_up, definitions, required, trusts_fallback
+        )
 
     def _matters(self, card: Card) -> bool:
         self._defined.update(names := defined_by(card))
@@ -105,18 +110,14 @@ class NgspiceWorld:
                     "override it. Remove one of the two."
                 )
 
-    def _check_measurements(self, spellings: dict[str, str], defined: Iterable[str]) -> None:
-        for name, spelling in spellings.items():
+    def _check_measurements(self, defined: Iterable[str]) -> None:
+        for name, spelling in self._spellings.items():
             if name not in defined:
                 raise BadInput(
                     f"problem.targets.{spelling}: {self.name} does not define it. "
                     f"{_nearest(name, defined)} Define it by a .meas line for an analysis that "
                     "the netlist runs, or by `meas` or `let` in its .control block."
                 )
-
-
-def _changing_the_result(spellings: dict[str, str], definitions: Mapping) -> Iterable[str]:
-    return (typed for name, typed in spellings.items() if typed != name or definitions[name].is_let)
 
 
 def _nearest(name: str, known: Iterable[str]) -> str:
@@ -131,11 +132,6 @@ def _by_lower_case(key: str, names: Iterable[str]) -> dict[str, str]:
         if spellings.setdefault(name.lower(), name) != name:
             raise BadInput(f"{key}: {spellings[name.lower()]} and {name} are one name to ngspice")
     return spellings
-
-
-def _start_up_file(folder: Path) -> bytes | None:
-    places = (place / START_UP_FILE for place in (folder, Path.home()))
-    return next((path.read_bytes() for path in places if path.is_file()), None)
 
 
 def _ask_ngspice(folder: Path) -> tuple[str, bytes, list[Path]]:

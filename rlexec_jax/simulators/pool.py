@@ -32,6 +32,7 @@ _SECONDS_TO_EXIT = 0.5
 # Quick calls go out several at a time, so that a worker does not wait for the run between them.
 _SECONDS_PER_SHARE = 0.05
 _LARGEST_SHARE = 256
+_SECONDS_TO_GATHER = 0.005
 
 
 class Outcome(NamedTuple):
@@ -116,6 +117,7 @@ class Pool:
                 busy = {worker.channel: worker for worker in self._workers if worker.share}
                 if not busy:
                     return
+                self._let_quick_replies_gather()
                 ready = wait(list(busy), _POLL_SECONDS)
                 outcomes: list[Outcome] = []
                 for channel, worker in busy.items():
@@ -147,6 +149,13 @@ class Pool:
             worker.share.append(self._waiting.popleft())
             worker.deadline = time.monotonic() + max(self._timeout, _LEAST_SECONDS_TO_LOAD)
             worker.send(self._start)
+
+    def _let_quick_replies_gather(self) -> None:
+        """Waking for each would take a good part of a core from the workers."""
+        if self._seconds_per_call < _SECONDS_TO_GATHER:
+            fewest = min(len(worker.share) for worker in self._workers if worker.share)
+            if fewest > 2:
+                time.sleep(min(_SECONDS_TO_GATHER, (fewest - 2) * self._seconds_per_call / 2))
 
     def _send_share(self, worker: _Worker, calls: Sequence[Inputs], fresh: bool) -> None:
         worker.send(pickle.dumps(([dict(calls[position]) for position in worker.share], fresh)))

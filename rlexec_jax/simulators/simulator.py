@@ -93,9 +93,13 @@ class Simulator:
         return hashlib.blake2b(text.encode(), digest_size=16).digest()
 
     def _look_up(self, keys: Sequence[bytes]) -> dict[bytes, Measured]:
-        found = {key: decode(record) for key, record in self._cache.get(keys).items()}
+        found = self._decoded(self._cache.get(keys).items())
         self._has_worked = self._has_worked or not all(map(self._fault, found.values()))
         return found
+
+    def _decoded(self, records: Iterable[tuple[bytes, bytes]]) -> dict[bytes, Measured]:
+        results = ((key, self.world.present(decode(record))) for key, record in records)
+        return {key: measured for key, measured in results if measured is not None}
 
     def _is_worth_a_try(self, key: bytes) -> bool:
         return self._failed_tries[key] < _MOST_TRIES or not self._has_worked
@@ -128,7 +132,7 @@ class Simulator:
             raise WorldFailed(f"{changed} changed during the run; run it again")
         records = [(keys[one.position], one.record) for one in outcomes if one.record]
         self._cache.put(records)
-        found = {key: decode(record) for key, record in records}
+        found = self._decoded(records)
         for outcome in outcomes:
             key = keys[outcome.position]
             self._count(key, outcome, found.get(key))

@@ -35,6 +35,9 @@ class HostWorld(Protocol):
     start: Callable[[Path], Call]
     """Pickled, and called once in each worker with an empty folder of its own."""
 
+    def present(self, stored: Measured) -> Measured | None:
+        """A stored result as this run asks for it; None if it cannot answer that."""
+
 
 def encode(measurements: Any) -> bytes:
     """A line of names and shapes, then the numbers. What is not a real number is left out."""
@@ -56,6 +59,8 @@ def decode(record: bytes) -> Measured:
 
 
 def _real(value: Any) -> np.ndarray | None:
+    if isinstance(value, float):
+        return np.array(value, "<f8")
     try:
         array = np.asanyarray(value)
         if array.dtype.kind not in "biufO":

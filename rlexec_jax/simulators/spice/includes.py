@@ -8,6 +8,7 @@ from pathlib import Path
 from rlexec_jax.core.errors import BadInput, suggestion
 from rlexec_jax.simulators.spice.cards import Card, read_cards
 
+START_UP_FILE = ".spiceinit"
 MOST_MEBIBYTES = 256
 _DEEPEST = 50
 _ARGUMENT = re.compile(r""""([^"]*)"|'([^']*)'|(\S+)""")
@@ -33,7 +34,16 @@ class Netlist:
         self.title, *lines = self._lines(path)
         self._read[path] = list(read_cards(lines))
         self.cards, _ = self._expand(path, None, 0)
+        self.start_up = self._start_up(path.parent)
         self.files = tuple(dict.fromkeys([*self._read, *self._data]))
+
+    def _start_up(self, folder: Path) -> list[Card]:
+        """The commands that ngspice would run first, if it were started in the netlist's folder."""
+        path = self._find(START_UP_FILE, [folder, Path.home()])
+        lines = self._lines(path) if path else []
+        self._data += [path] if path else []
+        commands = list(read_cards([".control", *lines]))[1:]
+        return [self._with_full_paths(command) for command in commands if command.text]
 
     def _lines(self, path: Path) -> list[str]:
         try:

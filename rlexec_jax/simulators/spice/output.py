@@ -32,9 +32,9 @@ _EVENT = re.compile(
     re.MULTILINE,
 )
 _CHATTER = re.compile(
-    r"\s*(?:$|note|circuit:|doing analysis|no\. of data|trying gmin|supplies red|warning: (?:further"
-    r"|\w* ?gmin|source step)|reference value|measurements for|using |ngspice \d+ ->"
-    r"|[\w.()]+ *=)",
+    r"\s*(?:$|note|circuit:|doing analysis|no\. of data|trying gmin|supplies red|reference value"
+    r"|warning: (?:further|\w* ?gmin|source step)|measurements for|using |ngspice \d+ ->|---"
+    r"|.*(?:graphics interface|x-server|compiled properly|y/n \?)|[\w.()]+ *=)",
     re.IGNORECASE,
 )
 _MOST_LINES = 8
@@ -65,7 +65,8 @@ def read(printed: str, definitions: Mapping[str, Definition], required: Collecti
     for event in _EVENT.finditer(printed.lower()):
         name = event["name"] or event["failed"]
         if name not in definitions:
-            after_error = bool(event["error"]) or (after_error and not event["absent"])
+            is_explained = event["absent"] or event["failed"]
+            after_error = bool(event["error"] or (after_error and not is_explained))
         elif event["part"] == "length":
             length = _real(event["value"] or "")
         else:

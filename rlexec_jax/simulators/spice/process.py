@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 
 from rlexec_jax.simulators.spice import output
+from rlexec_jax.simulators.spice.includes import START_UP_FILE
 from rlexec_jax.simulators.spice.parameters import filled
 from rlexec_jax.simulators.spice.script import Definition
 from rlexec_jax.simulators.world import Answer, CallFailed, Inputs
 
-START_UP_FILE = ".spiceinit"
 # Its own threads make small circuits many times slower.
 _SETTINGS = b"""set num_threads=1 numdgt=16 nomoremode noinit norefvalue
 unset noclobber
@@ -33,12 +33,11 @@ _BYTES_BETWEEN_LOOKS = 2**16
 @dataclass(frozen=True)
 class Plan:
     program: str
-    start_up: bytes | None
+    start_up: str
     decks: list[str]
     clean_up: list[str]
     definitions: dict[str, Definition]
-    spellings: dict[str, str]
-    """Of the required measurements."""
+    required: frozenset[str]
     trusts_fallback: bool
 
 
@@ -49,8 +48,7 @@ class Session:
         self._plan = plan
         self._folder = folder
         self._process: _Process | None = None
-        if plan.start_up is not None:
-            (folder / START_UP_FILE).write_bytes(plan.start_up)
+        (folder / START_UP_FILE).write_text(plan.start_up, "utf-8", "surrogateescape")
 
     def __call__(self, inputs: Inputs, fresh: bool) -> Answer:
         plan = self._plan
@@ -63,8 +61,7 @@ class Session:
         except BaseException:
             self._end()
             raise
-        found, complaint = output.read(printed, plan.definitions, plan.spellings)
-        return Answer({plan.spellings.get(name, name): x for name, x in found.items()}, complaint)
+        return output.read(printed, plan.definitions, plan.required)
 
     def _end(self) -> None:
         if self._process:

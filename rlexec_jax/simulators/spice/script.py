@@ -82,22 +82,18 @@ class Script:
         extra = [self._deck([*set_up, "run"], {kind}) for kind in sorted(kinds)]
         return [*extra, self._deck(commands, self._analyses)]
 
-    def clean_up(self) -> list[str]:
+    def clean_up(self, start_up: Sequence[Card]) -> list[str]:
         """Commands after which the next design finds nothing of this one."""
         # Vectors made outside an analysis go among the constants, which `destroy` spares.
         strays = self._words & {"setplot", "destroy", "compose", "goto", *_OPENS_A_BLOCK}
         early = self._commands if strays else self._set_up()
         vectors = {let[1] for command in early if (let := _LET.match(command.text.lower()))}
         vectors |= _CONSTANTS & self.definitions().keys()
-        variables = {
-            name
-            for command in self._commands
-            if command.word in ("set", "setcs")
-            for name in re.findall(r"(?:^|\s)([A-Za-z_]\w*)", _without_values(command.text))[1:]
-        }
+        variables = set().union(*map(_variables, self._commands))
         forget = {"unlet": vectors, "unset": variables}
         extra = [f"{word} {' '.join(sorted(names))}" for word, names in forget.items() if names]
-        return ["destroy all", *extra]
+        restore = [command.text for command in start_up if _variables(command) & variables]
+        return ["destroy all", *extra, *restore]
 
     def _set_up(self) -> list[Card]:
         """The commands before the first analysis or block."""
@@ -114,6 +110,9 @@ class Script:
 
     def _instrumented(self) -> Iterator[str]:
         """A value is printed where it is made: a later analysis would hide it."""
+        # What `meas` looks into is a waveform, and no measurement.
+        scanned = " ".join(one.text.lower() for one in self._commands if one.word == "meas")
+        waveforms = {*re.findall(r"\s(?:find|when|trig|targ)\s+(\w+)", scanned)} - {*self._required}
         for command in filter(self._is_needed, self._commands):
             if command.word in ("quit", "exit"):
                 if command.text.split()[1:] not in ([], ["0"]):
@@ -121,8 +120,7 @@ class Script:
                 yield f"goto {_END}"
             elif (text := _without_our_settings(command)).lower() != "set":
                 yield text
-            if let := _LET.match(command.text.lower()):
-                name = let[1]
+            if (let := _LET.match(command.text.lower())) and (name := let[1]) not in waveforms:
                 whole = name in self._required
                 yield f"print line {name}" if whole else f"print line length({name}) mean({name})"
         if self._words & {"quit", "exit"}:
@@ -151,5 +149,8 @@ def _without_our_settings(command: Card) -> str:
     return _OUR_SETTING.sub("", command.text).strip() if command.word == "set" else command.text
 
 
-def _without_values(text: str) -> str:
-    return re.sub(r"""\s*=\s*("[^"]*"|\([^)]*\)|\S+)""", "", _OUR_SETTING.sub("", text))
+def _variables(command: Card) -> set[str]:
+    if command.word not in ("set", "setcs"):
+        return set()
+    names = re.sub(r"""\s*=\s*("[^"]*"|\([^)]*\)|\S+)""", "", _without_our_settings(command))
+    return set(names.lower().split()[1:])
