@@ -9,8 +9,9 @@ import numpy as np
 from rlexec_jax.core.errors import Interrupted
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.surrogate import proposals
-from rlexec_jax.executors.surrogate.fitting import Samples, Surrogate, in_batches
+from rlexec_jax.executors.surrogate.fitting import Surrogate, in_batches
 from rlexec_jax.executors.surrogate.proposals import Query, with_shares
+from rlexec_jax.executors.surrogate.samples import Samples
 from rlexec_jax.executors.surrogate.scales import default_shares, snapped
 from rlexec_jax.problems.exact import batch_size
 from rlexec_jax.problems.targets import TargetSet
@@ -20,8 +21,11 @@ REMEMBERED = 16
 _POOL = 4096
 """The closest samples are looked for among this many of the newest."""
 _STARTS = 8
-# As a share of how far the closest sample misses.
+USUAL_RADIUS = 0.3
+"""How far from the closest samples a search looks, as a share of each range."""
+# As a share of how far the closest sample misses. There is none at a radius that explores.
 _BLUR = 0.4
+_EXPLORING = 0.6
 _FAR = 1e3
 """Stands for an open side, on the warped scale."""
 _SETS_AT_ONCE_ON_A_CPU = 8
@@ -42,13 +46,16 @@ class Advisor:
         self._size = min(batch_size(sets), largest)
 
     def add(self, positions: np.ndarray, targeted: np.ndarray) -> np.ndarray:
-        """Returns their rows among the samples, which hold each design once."""
+        """Returns their rows among the samples, which hold each design's latest answer."""
         inputs, first = with_shares(positions, self._shares, np), self.samples.size
-        new = {one.tobytes(): i for i, one in enumerate(inputs) if one.tobytes() not in self._rows}
+        keys = [one.tobytes() for one in inputs]
+        new = {key: index for index, key in enumerate(keys) if key not in self._rows}
         self._rows.update(zip(new, itertools.count(first)))
         indices = list(new.values())
         self.samples = self.samples.with_more(inputs[indices], targeted[indices])
-        return np.array([self._rows[one.tobytes()] for one in inputs])
+        rows = np.array([self._rows[key] for key in keys])
+        self.samples.targeted[rows] = np.where(np.isfinite(targeted), targeted, np.nan)
+        return rows
 
     def advise(
         self, surrogate: Surrogate, wanted: TargetSet, tried: np.ndarray, radius: np.ndarray
@@ -94,19 +101,19 @@ class Advisor:
         near = self.samples.take(rows)
         warped = surrogate.warp.apply(near.targeted)
         miss = np.maximum(low[:, None] - warped[:, 0], warped[:, 0] - high[:, None]).clip(0)
-        blur = np.nan_to_num(miss) * np.float32(_BLUR * (radius < 0.6))[:, None, None]
-        query = Query(low, high, near.inputs, warped, rows >= 0, *self._starts(closest, radius), blur)
+        blur = np.nan_to_num(miss) * np.float32(_BLUR * (radius < _EXPLORING))[:, None, None]
+        starts = self._starts(closest, radius)
+        query = Query(low, high, near.inputs, warped, rows >= 0, starts, np.float32(radius), blur)
         return proposals.propose(surrogate, self._shares, query, self._parameters)
 
-    def _starts(self, closest: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _starts(self, closest: np.ndarray, radius: np.ndarray) -> np.ndarray:
         """Half are the closest samples, and half are scattered around the very closest."""
         half = _STARTS // 2
         rows = closest[:, [*range(half), *[0] * half]]
         starts = self.samples.inputs[rows, : len(self._parameters)]
-        radius = np.repeat(np.float32(radius)[:, None], _STARTS, axis=1)
-        scatter = radius * np.repeat([0.05, 0.5], half)
+        scatter = radius[:, None] * np.repeat([0.05, 0.5], half)
         starts = starts + scatter[..., None] * self._random.uniform(-1, 1, starts.shape)
-        return np.float32(starts.clip(0, 1)), radius
+        return np.float32(starts.clip(0, 1))
 
     def _best_new(self, candidates: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, float]:
         order = np.argsort(-chances, kind="stable")

@@ -7,9 +7,9 @@ import numpy as np
 
 from rlexec_jax.config.loading import ConfigSource
 from rlexec_jax.config.schema import RLExecutorConfig
-from rlexec_jax.core.errors import BadInput, Interrupted, OutOfEvaluations, describe
+from rlexec_jax.core.errors import BadInput, Interrupted, describe
 from rlexec_jax.executors.base import BaseExecutor
-from rlexec_jax.executors.context import OptimizationContext, SearchOver
+from rlexec_jax.executors.context import OptimizationContext, evaluations_message
 from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish, Result
 from rlexec_jax.executors.saved import as_stored
 from rlexec_jax.executors.surrogate import sampling
@@ -56,8 +56,6 @@ class SurrogateExecutor(BaseExecutor):
         details: dict[str, Any] = dict.fromkeys(("design", "measurements", "unmet"))
         try:
             saved = sampling.train(context, saved)
-        except OutOfEvaluations:
-            finish, message = Finish.LIMIT, "reached executor.maximum_evaluations"
         except Interrupted:
             finish, message = Finish.STOPPED, f"{STOPPED_MESSAGE}; train again to continue"
         except Exception as error:
@@ -80,7 +78,7 @@ class SurrogateExecutor(BaseExecutor):
 
     def _infer(self, context: OptimizationContext) -> Result:
         Searcher(context, load(context)).run()
-        if context.is_stop_requested() or not len(context.open_sets()):
+        if context.must_end() or not len(context.open_sets()):
             return context.finish_search()
         patience = context.config.surrogate.patience
         message = f"gave up after surrogate.patience = {patience:,} designs that came no closer"
@@ -90,13 +88,11 @@ class SurrogateExecutor(BaseExecutor):
         assert context.search is not None
         if not context.search.from_file:
             context.search.use(sampling.drawn_targets(context, context.config.eval.num_envs, 2))
-        note = ""
-        try:
+        with suppress(Interrupted):
             Searcher(context, load(context)).run()
-        except OutOfEvaluations:
-            note = ", until executor.maximum_evaluations was reached"
-        except (Interrupted, SearchOver):
+        if context.is_stop_requested():
             return context.finish_optimization(Finish.STOPPED, STOPPED_MESSAGE)
+        note = f", and {evaluations_message(context.config)}" * context.out_of_evaluations
         findings = context.findings
         met = findings.best.miss == 0
         calls = findings.effort.evaluations[met] * context.problem.num_corners

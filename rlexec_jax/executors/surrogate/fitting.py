@@ -1,7 +1,7 @@
 """Fitting the ensemble to samples of the world, and measuring its error."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,6 +9,7 @@ from flax import struct
 
 from rlexec_jax.core.errors import Interrupted
 from rlexec_jax.executors.context import OptimizationContext
+from rlexec_jax.executors.surrogate.samples import Samples
 from rlexec_jax.executors.surrogate.scales import Warp
 from rlexec_jax.networks import ensemble as networks
 from rlexec_jax.networks.ensemble import Batches, Ensemble
@@ -26,38 +27,6 @@ _RATE = 1e-2
 _REFIT_RATE = 3e-3
 _NO_IDEA = 0.5
 """The error of a model that has not been tested, as a share of the spread."""
-
-
-class Samples(NamedTuple):
-    inputs: np.ndarray
-    """A position, and then the shares of the randomized parameters."""
-    targeted: np.ndarray
-    """[sample, corner, element], with NaN where the world failed."""
-
-    @classmethod
-    def none(cls, context: OptimizationContext) -> "Samples":
-        problem = context.problem
-        inputs = len(problem.parameters) + len(problem.random)
-        shape = (0, problem.num_corners, len(problem.targets.typical))
-        return cls(np.zeros((0, inputs), np.float32), np.zeros(shape))
-
-    @property
-    def size(self) -> int:
-        return len(self.inputs)
-
-    @property
-    def failed(self) -> np.ndarray:
-        return np.isnan(self.targeted).any(axis=(-2, -1))
-
-    def take(self, rows: Any) -> "Samples":
-        return Samples(self.inputs[rows], self.targeted[rows])
-
-    def with_more(self, inputs: np.ndarray, targeted: np.ndarray) -> "Samples":
-        targeted = np.where(np.isfinite(targeted), targeted, np.nan)
-        return Samples(
-            np.concatenate([self.inputs, inputs], dtype=np.float32),
-            np.concatenate([self.targeted, targeted]),
-        )
 
 
 class Surrogate(struct.PyTreeNode):
@@ -89,10 +58,11 @@ def fit(context: OptimizationContext, samples: Samples) -> Surrogate:
 
 
 def refit(
-    context: OptimizationContext, surrogate: Surrogate, samples: Samples, newest: int
+    context: OptimizationContext, surrogate: Surrogate, samples: Samples, new: int
 ) -> Surrogate:
-    """Go on from the weights at hand, with half of each batch from the `newest` samples."""
-    return _descend(context, surrogate, samples, newest, _REFIT_STEPS + newest, _REFIT_RATE)
+    """Go on from the weights at hand. Half of each batch is of the `new` and recent samples."""
+    recent = max(new, min(samples.size // 4, _BATCH))
+    return _descend(context, surrogate, samples, recent, _REFIT_STEPS + recent, _REFIT_RATE)
 
 
 def error_on(surrogate: Surrogate, samples: Samples) -> np.ndarray:
@@ -107,7 +77,7 @@ def _descend(
     context: OptimizationContext,
     surrogate: Surrogate,
     samples: Samples,
-    newest: int,
+    recent: int,
     steps: int,
     rate: float,
 ) -> Surrogate:
@@ -116,7 +86,7 @@ def _descend(
     course = np.linspace(0, 1, chunks * _STEPS_AT_ONCE, dtype=np.float32).reshape(chunks, -1)
     numbers = surrogate.warp.apply(samples.targeted).reshape(size, -1)
     batch = _BATCH if size > 2 * _BATCH else _SMALL_BATCH
-    first_rows = np.resize([0, size - newest], batch)
+    first_rows = np.resize([0, size - recent], batch)
     ensemble, moments = surrogate.ensemble, networks.first_moments(surrogate.ensemble)
     for done in course:
         if context.is_stop_requested():

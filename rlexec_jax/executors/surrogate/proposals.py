@@ -70,9 +70,7 @@ def _climb(
     surrogate: Surrogate, shares: jax.Array, parameters: Parameters, query: Query
 ) -> tuple[jax.Array, jax.Array]:
     correction = _Correction.of(surrogate, query)
-    floor, ceiling = (
-        jnp.clip(query.starts + side * query.radius[:, None], 0, 1) for side in (-1, 1)
-    )
+    floor, ceiling = (jnp.clip(query.starts + side * query.radius, 0, 1) for side in (-1, 1))
 
     def chances(positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         each = _log_chance(surrogate, query, correction, with_shares(positions, shares))
@@ -91,12 +89,12 @@ def _climb(
         slope = jnp.where(positions == jnp.where(slope > 0, ceiling, floor), 0, slope)
         slope /= jnp.linalg.norm(slope, axis=-1, keepdims=True) + 1e-20
         momentum, power = 0.8 * momentum + 0.2 * slope, 0.9 * power + 0.1 * slope**2
-        stride = query.radius[:, None] * _FIRST_STRIDE * (_LAST_STRIDE / _FIRST_STRIDE) ** done
+        stride = query.radius * _FIRST_STRIDE * (_LAST_STRIDE / _FIRST_STRIDE) ** done
         move = stride * momentum / jnp.sqrt(power + 0.1 * power.mean(-1, keepdims=True) + 1e-20)
         return (jnp.clip(positions + move, floor, ceiling), momentum, power, best, record), None
 
     starts, zeros = query.starts, jnp.zeros_like(query.starts)
-    first = (starts, zeros, zeros, starts, jnp.full_like(query.radius, -jnp.inf))
+    first = (starts, zeros, zeros, starts, jnp.full(len(starts), -jnp.inf))
     return jax.lax.scan(step, first, np.linspace(0, 1, _STEPS, dtype=np.float32))[0][3:]
 
 
@@ -143,7 +141,9 @@ def _log_chance(
     ) @ correction.whitener.T
     members += jnp.einsum("rs,msce->mrce", weights, correction.residuals)
     unexplained = jnp.maximum(1 - (weights**2).sum(axis=-1), 0)[:, None, None]
-    variance = members.var(axis=0) + unexplained * correction.variance + query.blur**2 + _LEAST_DOUBT**2
+    variance = (
+        members.var(axis=0) + unexplained * correction.variance + query.blur**2 + _LEAST_DOUBT**2
+    )
     mean, scale = members.mean(axis=0), _LOGISTIC * jnp.sqrt(variance)
     # The share of a logistic distribution that lies between the bounds, factorised.
     holds = (

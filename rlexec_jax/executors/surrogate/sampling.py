@@ -10,8 +10,9 @@ from rlexec_jax.core.errors import BadInput, WorldFailed
 from rlexec_jax.executors.compiling import seed_words
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.surrogate import fitting
-from rlexec_jax.executors.surrogate.advisor import REMEMBERED, Advisor
-from rlexec_jax.executors.surrogate.fitting import Samples, Surrogate
+from rlexec_jax.executors.surrogate.advisor import REMEMBERED, USUAL_RADIUS, Advisor
+from rlexec_jax.executors.surrogate.fitting import Surrogate
+from rlexec_jax.executors.surrogate.samples import Samples, measure
 from rlexec_jax.executors.surrogate.saved import Saved, save
 from rlexec_jax.executors.surrogate.scales import snapped
 from rlexec_jax.problems.targets import TargetSet
@@ -38,9 +39,10 @@ def designs_allowed(context: OptimizationContext) -> int:
     """The same in every run, whatever the cache holds, so that a finished ensemble stays."""
     corners, key = context.problem.num_corners, "surrogate.samples"
     calls, budget = context.config.surrogate.samples, context.config.executor.maximum_evaluations
-    # One design of a host world's budget goes to finding out what it measures.
-    if context.evaluations_left <= budget < calls + corners:
-        key, calls = "executor.maximum_evaluations", budget - corners
+    if context.config.on_host:
+        key = "executor.maximum_evaluations" if budget < calls else key
+        # Every run first tries the default design, to find out what the world measures.
+        calls = min(calls, budget) - corners
     if calls // corners < _FEWEST_DESIGNS:
         raise BadInput(
             f"{key} is too small: an ensemble needs {_FEWEST_DESIGNS} designs at least, "
@@ -129,7 +131,7 @@ def _aimed_positions(context: OptimizationContext, saved: Saved, count: int) -> 
         saved.surrogate,
         drawn_targets(context, _SAMPLES_AT_ONCE, 4, saved.drawn),
         np.full((_SAMPLES_AT_ONCE, REMEMBERED), -1),
-        np.full(_SAMPLES_AT_ONCE, 0.3),
+        np.full(_SAMPLES_AT_ONCE, USUAL_RADIUS),
     )
     scatter = np.exp(random.uniform(*np.log(_SCATTER), (count, 1)))
     return random.normal(aims[np.arange(count) % len(aims)], scatter)
@@ -139,12 +141,12 @@ def _with_samples(context: OptimizationContext, samples: Samples, inputs: np.nda
     context.update_display(phase="sampling")
     every = np.concatenate([samples.inputs, inputs])
     new = np.sort(np.unique(every, axis=0, return_index=True)[1])[samples.size :]
-    parameters, step = len(context.problem.parameters), max(_SAMPLES_AT_ONCE, 8 * context.workers)
-    for start in range(0, len(new), step):
-        rows = new[start : start + step]
-        positions, shares = np.split(every[rows], [parameters], axis=1)
-        _, targeted = context.sample_world(positions, shares if shares.size else None)
-        samples = samples.with_more(every[rows], targeted)
+    most, corners = max(_SAMPLES_AT_ONCE, 8 * context.workers), context.problem.num_corners
+    while len(rows := new[: min(most, context.evaluations_left // corners)]):
+        samples, new = (
+            samples.with_more(every[rows], measure(context, every[rows])),
+            new[len(rows) :],
+        )
         context.update_display(steps=samples.size, failed_evaluations=int(samples.failed.sum()))
     return samples
 

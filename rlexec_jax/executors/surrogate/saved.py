@@ -10,9 +10,12 @@ import numpy as np
 from rlexec_jax.core import trees
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.saved import as_stored, dotted
-from rlexec_jax.executors.surrogate.fitting import Samples, Surrogate, untrained
+from rlexec_jax.executors.surrogate.fitting import Surrogate, untrained
+from rlexec_jax.executors.surrogate.samples import Samples, measure
 from rlexec_jax.store.arrays import Damaged, read_arrays, write_arrays
 from rlexec_jax.store.model import FORMAT_VERSION, require_known_format
+
+_RECHECKED = 64
 
 
 class Saved(NamedTuple):
@@ -43,9 +46,18 @@ def load(context: OptimizationContext) -> Saved | None:
         context.notify(f"The saved ensemble is not used: {difference[0]} has changed.")
         return None
     samples = Samples(*(arrays[name] for name in Samples._fields))
+    if not (context.config.on_host or _answers_alike(context, samples.take(slice(_RECHECKED)))):
+        context.notify("The saved ensemble is not used: problem.world has changed.")
+        return None
     like = untrained(context, samples.take(slice(1)))
     leaves = [arrays[name] for name in trees.named_leaves(like)]
     return Saved(jax.tree.structure(like).unflatten(leaves), samples, description["drawn"])
+
+
+def _answers_alike(context: OptimizationContext, samples: Samples) -> bool:
+    """A world on the device has no fingerprint of its files, but its calls are cheap."""
+    now = Samples.none(context).with_more(samples.inputs, measure(context, samples.inputs))
+    return np.allclose(now.targeted, samples.targeted, rtol=1e-3, atol=0, equal_nan=True)
 
 
 def _path(context: OptimizationContext) -> Path:

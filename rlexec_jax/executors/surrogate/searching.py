@@ -1,11 +1,13 @@
 """The loop of inference: ask the surrogate, try the design in the world, learn from the answer."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.surrogate import fitting
-from rlexec_jax.executors.surrogate.advisor import REMEMBERED, Advisor
-from rlexec_jax.executors.surrogate.fitting import Samples
+from rlexec_jax.executors.surrogate.advisor import REMEMBERED, USUAL_RADIUS, Advisor
+from rlexec_jax.executors.surrogate.samples import Samples
 from rlexec_jax.executors.surrogate.sampling import sobol_points
 from rlexec_jax.executors.surrogate.saved import Saved
 from rlexec_jax.executors.surrogate.scales import snapped
@@ -19,8 +21,9 @@ _PROMISING = np.log(0.05)
 _MOST_MISSES_UNLEARNED = 64
 _SHARE_UNLEARNED = 0.05
 _FEWEST_USABLE = 4
-_FIRST_RADIUS, _LEAST_RADIUS = 0.3, 0.01
-_GROWTH, _SHRINKAGE = 1.5, 0.75
+# A set's radius grows as it comes closer, and else shrinks; from the least it jumps to everywhere.
+_GROWTH, _SHRINKAGE, _LEAST_RADIUS = 1.5, 0.75, 0.01
+_DEVICE_BATCHES = (512, 64, 8, 1)
 
 
 class Searcher:
@@ -35,7 +38,7 @@ class Searcher:
         self._tried = np.full((sets, REMEMBERED), -1, np.int32)
         self._record = np.full(sets, np.inf)
         self._stalled = np.zeros(sets, int)
-        self._radius = np.full(sets, _FIRST_RADIUS)
+        self._radius = np.full(sets, USUAL_RADIUS)
         self._next = np.zeros((sets, len(context.problem.parameters)), np.float32)
         self._chance = np.full(sets, np.nan)
         """The logarithm of the next design's chance, or NaN if there is no advice yet."""
@@ -46,7 +49,8 @@ class Searcher:
             self._take_first_samples()
         while len(sets := self._sets_left()):
             self._learn()
-            self._step(self._choose(sets))
+            for batch in self._batches(self._choose(sets)):
+                self._step(batch)
 
     def _sets_left(self) -> np.ndarray:
         sets = self._context.open_sets()
@@ -63,7 +67,9 @@ class Searcher:
         positions = parameters.default_position[None]
         while len(sets := self._sets_left()[:_MOST_SETS_IN_A_STEP]):
             positions = snapped(parameters, positions, np)
-            evaluation = context.step_world(positions, sets)
+            # By its values, the default design is exactly the one that is in the cache already.
+            default = {name: [value] for name, value in context.default_design.items()}
+            evaluation = context.step_world(positions if drawn else default, sets)
             advisor.add(positions, evaluation.targeted)
             self._note_progress(sets, evaluation.miss.min(axis=1))
             usable = (~advisor.samples.failed).sum()
@@ -86,8 +92,7 @@ class Searcher:
         if surrogate is None or samples.size >= 2 * self._fitted_anew:
             surrogate, self._fitted_anew = fitting.fit(context, samples), samples.size
         else:
-            newest = min(max(new.size, samples.size // 4), samples.size)
-            surrogate = fitting.refit(context, surrogate, samples, newest)
+            surrogate = fitting.refit(context, surrogate, samples, new.size)
         self._surrogate = surrogate if error is None else surrogate.replace(error=error)
         self._fitted, self._unlearned = samples.size, 0
 
@@ -110,17 +115,24 @@ class Searcher:
             else sets
         )
 
+    def _batches(self, sets: np.ndarray) -> Iterator[np.ndarray]:
+        """A world on the device compiles for each size of batch, so it gets few sizes."""
+        while len(sets):
+            size = next(size for size in _DEVICE_BATCHES if size <= len(sets))
+            batch, sets = np.split(sets, [len(sets) if self._context.config.on_host else size])
+            yield batch
+
     def _step(self, sets: np.ndarray) -> None:
-        if not len(sets):
-            return
         positions = self._next[sets]
         evaluation = self._context.step_world(positions[:, None], sets)
         rows = self._advisor.add(positions, evaluation.targeted[:, 0])
         self._tried[sets] = np.column_stack([rows, self._tried[sets, :-1]])
         self._unlearned += int((~evaluation.satisfied).sum())
         self._note_progress(sets, evaluation.miss[:, 0])
-        radius = self._radius[sets] * np.where(self._stalled[sets], _SHRINKAGE, _GROWTH)
-        self._radius[sets] = np.where(radius < _LEAST_RADIUS, 1, np.minimum(radius, np.maximum(self._radius[sets], _FIRST_RADIUS)))
+        radius = self._radius[sets]
+        grown = np.maximum(np.minimum(_GROWTH * radius, USUAL_RADIUS), radius)
+        radius = np.where(self._stalled[sets], _SHRINKAGE * radius, grown)
+        self._radius[sets] = np.where(radius < _LEAST_RADIUS, 1, radius)
 
     def _note_progress(self, sets: np.ndarray, miss: np.ndarray) -> None:
         closer = miss < (1 - _PROGRESS) * self._record[sets]
