@@ -17,10 +17,8 @@ from rlexec_jax import make_executor
 from rlexec_jax.config.loading import load_config
 from rlexec_jax.config.problems import build_problem
 from rlexec_jax.core.errors import BadInput
-from rlexec_jax.executors.surrogate import proposals
 from rlexec_jax.executors.surrogate.scales import Warp, position_of, snapped
 from rlexec_jax.executors.surrogate.stand_in import stand_in_for
-from rlexec_jax.networks import ensemble
 from rlexec_jax.problems.parameters import Parameter, Parameters
 from rlexec_jax.store.arrays import read_arrays, write_arrays
 
@@ -207,14 +205,9 @@ def test_training_takes_more_samples_only_while_the_error_is_too_large():
 
 
 def test_training_keeps_within_the_budget_and_resumes_from_the_cache():
-    class Stops(Notices):
-        def show(self, progress):
-            if progress.phase == "fitting":
-                executor.request_stop()
-
     settings = on_host(maximum_evaluations=60)
     executor = make_executor(settings, mode="train", display=False)
-    executor.on_progress = Stops().show
+    executor.on_progress = lambda progress: progress.phase == "fitting" and executor.request_stop()
     assert executor.run().finish == "stopped"
     assert len(calls()) == 60 and not ENSEMBLE.exists()
     assert run(settings, "train").details["samples"] == 59
@@ -320,13 +313,16 @@ def test_the_one_design_on_a_grid_is_found_at_all_corners():
     assert result.details["evaluations"] <= 2 * 20
 
 
-def test_a_search_compiles_once_however_long_it_runs():
-    programs = (ensemble.descend, proposals.propose, proposals.closest)
-    before = [program._cache_size() for program in programs]
-    settings = in_a_cube(lambda x: {"y": ((x - 0.3) ** 2).sum()}, 3, {"y": {"max": 1e-4}})
-    result = run(settings)
-    assert ((vector(result) - 0.3) ** 2).sum() <= 1e-4 and result.steps > 8
-    assert all(p._cache_size() - size <= 1 for p, size in zip(programs, before, strict=True))
+def test_a_longer_search_compiles_nothing_more():
+    def search(most):
+        settings["problem"]["targets"]["y"]["max"] = most
+        result = run(settings)
+        assert ((vector(result) - 0.3) ** 2).sum() <= most
+        return result
+
+    settings = in_a_cube(lambda x: {"y": ((x - 0.3) ** 2).sum()}, 4, {"y": {}})
+    short, long = search(3e-2), search(1e-5)
+    assert long.steps > short.steps and long.compile_seconds == 0
 
 
 def test_the_stand_in_measures_as_the_world_does():
@@ -350,6 +346,7 @@ def test_the_stand_in_measures_as_the_world_does():
     assert np.isnan(measure(jnp.array([3.0, 2.4]))["area"]).all()
 
 
+@pytest.mark.slow
 def test_an_agent_trains_on_the_ensemble_and_only_the_world_satisfies():
     settings = on_host(targets=VARYING, kind="rl", maximum_training_steps=4096)
     settings |= {"agent": small_ppo(), "env": {"num_envs": 16}}

@@ -9,11 +9,11 @@ import numpy as np
 from rlexec_jax.core.errors import Interrupted
 from rlexec_jax.executors.context import OptimizationContext
 from rlexec_jax.executors.surrogate import proposals
-from rlexec_jax.executors.surrogate.fitting import Surrogate, in_batches
+from rlexec_jax.executors.surrogate.fitting import Surrogate
 from rlexec_jax.executors.surrogate.proposals import Query, with_shares
 from rlexec_jax.executors.surrogate.samples import Samples
 from rlexec_jax.executors.surrogate.scales import default_shares, snapped
-from rlexec_jax.problems.exact import batch_size
+from rlexec_jax.problems.exact import batch_size, in_batches
 from rlexec_jax.problems.targets import TargetSet
 
 REMEMBERED = 16
@@ -40,7 +40,8 @@ class Advisor:
         self._random = np.random.default_rng([context.config.seed, samples.size, 1])
         self.samples = samples
         self._rows = {inputs.tobytes(): row for row, inputs in enumerate(samples.inputs)}
-        largest = _NUMBERS_AT_ONCE // (_POOL * samples.targeted.shape[-1])
+        each = _POOL * samples.targeted.shape[-1] + _STARTS * len(self._parameters) ** 2
+        largest = _NUMBERS_AT_ONCE // each
         if jax.default_backend() == "cpu":
             largest = min(largest, _SETS_AT_ONCE_ON_A_CPU)
         self._size = min(batch_size(sets), largest)

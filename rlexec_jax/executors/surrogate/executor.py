@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlexec_jax.config.loading import ConfigSource
+from rlexec_jax.config.loading import ConfigSource, as_given
 from rlexec_jax.config.schema import RLExecutorConfig
 from rlexec_jax.core.errors import BadInput, Interrupted, describe
 from rlexec_jax.executors.base import BaseExecutor
@@ -44,15 +44,14 @@ class SurrogateExecutor(BaseExecutor):
     def _train(self, context: OptimizationContext) -> Result:
         model, config = context.model, context.config
         allowed = sampling.designs_allowed(context)
-        if not self._fresh:
-            model.require_unclaimed()
-        elif aside := model.move_aside():
-            context.notify(f"Moved the model's earlier state to {aside}.")
+        if self._fresh:
+            context.move_aside()
+        model.require_unclaimed()
         saved = load(context)
         run = 1 + max([0, *(entry["run"] for entry in model.history())])
         tables = {name: dict(getattr(config, name)) for name in ("executor", "surrogate", "eval")}
         settings = {"model": config.model, "seed": config.seed, "env": context.task.settings}
-        model.begin_run(run, as_stored(settings | tables))
+        model.begin_run(run, as_stored(settings | tables), as_stored(as_given(config)))
         details: dict[str, Any] = dict.fromkeys(("design", "measurements", "unmet"))
         try:
             saved = sampling.train(context, saved)

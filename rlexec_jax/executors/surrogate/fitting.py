@@ -13,7 +13,7 @@ from rlexec_jax.executors.surrogate.samples import Samples
 from rlexec_jax.executors.surrogate.scales import Warp
 from rlexec_jax.networks import ensemble as networks
 from rlexec_jax.networks.ensemble import Batches, Ensemble
-from rlexec_jax.problems.exact import in_batches as in_batches
+from rlexec_jax.problems.exact import in_batches
 
 # Batches are gathered on the host, so that no number of samples has a program of its own.
 _BATCH = 128

@@ -12,17 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rlexec_jax.executors.surrogate.climbing import climb
 from rlexec_jax.executors.surrogate.fitting import Surrogate
 from rlexec_jax.executors.surrogate.scales import discrete, snapped
 from rlexec_jax.problems.parameters import Parameters
 
-_STEPS = 60
-# After this share of the steps, grids and choices hold.
-_SNAP_FROM = 0.6
-_FIRST_STRIDE, _LAST_STRIDE = 0.2, 0.002
-# The reach of a residual, and of a failure, in the root mean square of the cube's sides.
+_STEPS = 50
+# The reach of a residual, as a root mean square over the cube's axes.
 _REACH = 0.3
-_FAILURE_REACH = 0.01
+# A failure may be chance, so it reaches only this share of the radius, and leaves some hope.
+_FAILURE_REACH = 0.03
+_FAILS_AGAIN = 0.9
 _JITTER = 1e-5
 _LEAST_DOUBT = 1e-5
 # The logistic distribution's scale, for a standard deviation of 1.
@@ -63,39 +63,29 @@ def propose(
 ) -> tuple[jax.Array, jax.Array]:
     """For each query and start: a position, and the logarithm of its chance."""
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(functools.partial(_climb, surrogate, shares, parameters))(queries)
+        return jax.vmap(functools.partial(_search, surrogate, shares, parameters))(queries)
 
 
-def _climb(
+def _search(
     surrogate: Surrogate, shares: jax.Array, parameters: Parameters, query: Query
 ) -> tuple[jax.Array, jax.Array]:
-    correction = _Correction.of(surrogate, query)
-    floor, ceiling = (jnp.clip(query.starts + side * query.radius, 0, 1) for side in (-1, 1))
+    correction, on_grid = _Correction.of(surrogate, query), discrete(parameters)
 
-    def chances(positions: jax.Array) -> tuple[jax.Array, jax.Array]:
-        each = _log_chance(surrogate, query, correction, with_shares(positions, shares))
-        return each.sum(), each
+    def chance(position: jax.Array) -> jax.Array:
+        return _log_chance(surrogate, query, correction, with_shares(position[None], shares))[0]
 
-    def step(carry: Any, done: jax.Array) -> Any:
-        positions, momentum, power, best, record = carry
-        holds = (done >= _SNAP_FROM) | (not discrete(parameters).any())
-        tried = jnp.where(holds, snapped(parameters, positions), positions)
-        slope, chance = jax.grad(chances, has_aux=True)(tried)
-        better = holds & (chance > record)
-        best, record = jnp.where(better[:, None], tried, best), jnp.where(better, chance, record)
+    def climb_holding(start: jax.Array, held: Any) -> tuple[jax.Array, jax.Array]:
+        start = jnp.where(held, snapped(parameters, start), start)
+        reach = query.radius * ~held
+        return climb(chance, start, (start - reach).clip(0), (start + reach).clip(0, 1), _STEPS)
 
-        # Only the direction counts: the slope spans many decades on the way.
-        slope = jnp.nan_to_num(slope)
-        slope = jnp.where(positions == jnp.where(slope > 0, ceiling, floor), 0, slope)
-        slope /= jnp.linalg.norm(slope, axis=-1, keepdims=True) + 1e-20
-        momentum, power = 0.8 * momentum + 0.2 * slope, 0.9 * power + 0.1 * slope**2
-        stride = query.radius * _FIRST_STRIDE * (_LAST_STRIDE / _FIRST_STRIDE) ** done
-        move = stride * momentum / jnp.sqrt(power + 0.1 * power.mean(-1, keepdims=True) + 1e-20)
-        return (jnp.clip(positions + move, floor, ceiling), momentum, power, best, record), None
-
-    starts, zeros = query.starts, jnp.zeros_like(query.starts)
-    first = (starts, zeros, zeros, starts, jnp.full(len(starts), -jnp.inf))
-    return jax.lax.scan(step, first, np.linspace(0, 1, _STEPS, dtype=np.float32))[0][3:]
+    starts = query.starts
+    if on_grid.any():
+        # Every other start first moves freely between the grids' points; the rest keep theirs.
+        starts, _ = jax.vmap(climb_holding)(
+            starts, np.outer(np.arange(len(starts)) % 2 > 0, on_grid)
+        )
+    return jax.vmap(climb_holding, (0, None))(starts, on_grid)
 
 
 def with_shares(positions: Any, shares: Any, xp: Any = jnp) -> Any:
@@ -109,8 +99,6 @@ class _Correction(NamedTuple):
     """The inverse of the Cholesky factor of the samples' correlations."""
     residuals: jax.Array
     """Whitened: [member, sample, corner, element]."""
-    variance: jax.Array
-    """Of the ensemble's error, far from the samples."""
 
     @classmethod
     def of(cls, surrogate: Surrogate, query: Query) -> "_Correction":
@@ -123,7 +111,7 @@ class _Correction(NamedTuple):
         factor = jnp.linalg.cholesky(correlation + _JITTER * identity)
         whitener = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
         whitened = jnp.einsum("st,mtce->msce", whitener, residuals)
-        return cls(usable, whitener, whitened, surrogate.error**2)
+        return cls(usable, whitener, whitened)
 
 
 def _correlation(first: jax.Array, second: jax.Array, reach: float) -> jax.Array:
@@ -141,9 +129,8 @@ def _log_chance(
     ) @ correction.whitener.T
     members += jnp.einsum("rs,msce->mrce", weights, correction.residuals)
     unexplained = jnp.maximum(1 - (weights**2).sum(axis=-1), 0)[:, None, None]
-    variance = (
-        members.var(axis=0) + unexplained * correction.variance + query.blur**2 + _LEAST_DOUBT**2
-    )
+    variance = members.var(axis=0) + unexplained * surrogate.error**2
+    variance += query.blur**2 + _LEAST_DOUBT**2
     mean, scale = members.mean(axis=0), _LOGISTIC * jnp.sqrt(variance)
     # The share of a logistic distribution that lies between the bounds, factorised.
     holds = (
@@ -152,6 +139,6 @@ def _log_chance(
         + jnp.log(-jnp.expm1(-(query.high - query.low) / scale) + 1e-6)
     )
     failed_before = query.present & ~correction.usable
-    nearness = _correlation(inputs, query.inputs, _FAILURE_REACH) * failed_before
-    works = jax.nn.log_sigmoid(-failure) + jnp.log1p(-0.999 * nearness).sum(axis=-1)
+    nearness = _correlation(inputs, query.inputs, _FAILURE_REACH * query.radius) * failed_before
+    works = jax.nn.log_sigmoid(-failure) + jnp.log1p(-_FAILS_AGAIN * nearness).sum(axis=-1)
     return holds.sum(axis=(1, 2)) + works

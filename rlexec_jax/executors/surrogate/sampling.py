@@ -143,10 +143,8 @@ def _with_samples(context: OptimizationContext, samples: Samples, inputs: np.nda
     new = np.sort(np.unique(every, axis=0, return_index=True)[1])[samples.size :]
     most, corners = max(_SAMPLES_AT_ONCE, 8 * context.workers), context.problem.num_corners
     while len(rows := new[: min(most, context.evaluations_left // corners)]):
-        samples, new = (
-            samples.with_more(every[rows], measure(context, every[rows])),
-            new[len(rows) :],
-        )
+        samples = samples.with_more(every[rows], measure(context, every[rows]))
+        new = new[len(rows) :]
         context.update_display(steps=samples.size, failed_evaluations=int(samples.failed.sum()))
     return samples
 

@@ -1,6 +1,7 @@
 """The loop of inference: ask the surrogate, try the design in the world, learn from the answer."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,8 @@ _PROMISING = np.log(0.05)
 # The ensemble is refitted after this many misses, or after this share of its samples if less.
 _MOST_MISSES_UNLEARNED = 64
 _SHARE_UNLEARNED = 0.05
-_FEWEST_USABLE = 4
+# The first fit waits for this many samples that did not fail, but not for longer than that many.
+_FEWEST_USABLE, _MOST_FIRST_SAMPLES = 4, 32
 # A set's radius grows as it comes closer, and else shrinks; from the least it jumps to everywhere.
 _GROWTH, _SHRINKAGE, _LEAST_RADIUS = 1.5, 0.75, 0.01
 _DEVICE_BATCHES = (512, 64, 8, 1)
@@ -44,7 +46,7 @@ class Searcher:
         """The logarithm of the next design's chance, or NaN if there is no advice yet."""
 
     def run(self) -> None:
-        """Until no set is left. A stop, or the end of the budget, leaves from `step_world`."""
+        """Until no set is left. A stop, or the end of the budget, raises `Interrupted`."""
         if self._surrogate is None:
             self._take_first_samples()
         while len(sets := self._sets_left()):
@@ -64,19 +66,19 @@ class Searcher:
         """The default design, then enough for a plane through them; more while the world fails."""
         context, advisor = self._context, self._advisor
         parameters, drawn = context.problem.parameters, 0
-        positions = parameters.default_position[None]
+        # By its values, the default design is exactly the one that is in the cache already.
+        designs: Any = {name: [value] for name, value in context.default_design.items()}
+        positions = snapped(parameters, parameters.default_position[None], np)
+        count = min(len(parameters) + 1, max(self._affordable() // 2, 1))
         while len(sets := self._sets_left()[:_MOST_SETS_IN_A_STEP]):
-            positions = snapped(parameters, positions, np)
-            # By its values, the default design is exactly the one that is in the cache already.
-            default = {name: [value] for name, value in context.default_design.items()}
-            evaluation = context.step_world(positions if drawn else default, sets)
+            evaluation = context.step_world(designs, sets)
             advisor.add(positions, evaluation.targeted)
             self._note_progress(sets, evaluation.miss.min(axis=1))
             usable = (~advisor.samples.failed).sum()
-            if drawn > len(parameters) and (usable >= _FEWEST_USABLE or (usable and drawn > 64)):
+            if drawn and usable >= (_FEWEST_USABLE if drawn < _MOST_FIRST_SAMPLES else 1):
                 return
-            count = min(len(parameters) + 1, self._affordable())
-            positions = sobol_points(context, len(parameters), drawn, count)
+            points = sobol_points(context, len(parameters), drawn, count)
+            designs = positions = snapped(parameters, points, np)
             drawn += count
 
     def _learn(self) -> None:
@@ -103,17 +105,13 @@ class Searcher:
         # Few while little is known, since each answer improves the advice for all the others.
         count = min(max(advisor.samples.size // 8, 1), _MOST_SETS_IN_A_STEP, self._affordable())
         promising = ~(self._chance[sets] < _PROMISING)
-        if promising.any():
+        if others_may_wait := len(sets) > 1 and promising.any():
             sets = sets[promising]
         sets = sets[np.argsort(findings.effort.steps[sets], kind="stable")[:count]]
         self._next[sets], self._chance[sets] = advisor.advise(
             self._surrogate, findings.targets_of(sets), self._tried[sets], self._radius[sets]
         )
-        return (
-            sets[self._chance[sets] >= _PROMISING]
-            if promising.any() and findings.sets > 1
-            else sets
-        )
+        return sets[self._chance[sets] >= _PROMISING] if others_may_wait else sets
 
     def _batches(self, sets: np.ndarray) -> Iterator[np.ndarray]:
         """A world on the device compiles for each size of batch, so it gets few sizes."""
