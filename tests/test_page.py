@@ -56,7 +56,7 @@ def optimize(page, mode, config=None):
 
 def cells(page, panel):
     rows = page.locator(f"#{panel} tbody tr").all()
-    return [row.locator("td, th").all_inner_texts() for row in rows]
+    return [[" ".join(t.split()) for t in row.locator("td, th").all_inner_texts()] for row in rows]
 
 
 def fits_the_width(page):

@@ -121,6 +121,13 @@ def test_edited_targets_are_met_and_the_design_downloads(client):
     assert targets["area"]["best"] == pytest.approx(measured["area"])
     assert targets["sides"]["wanted"] == {"max": [0.7, 5]}
 
+    series = view["charts"]["curves"][0]["series"]
+    first = series["satisfaction_quality"]["y"][0]
+    assert sum(series["step_quality"]["y"]) == pytest.approx(1 - first)
+    other = client.ended(client.start("search.toml", model=view["model"]))
+    assert other["design"] != design
+    assert [run["key"] for run in client.runs()] == [other["key"], key]
+
     sheet = client.get("/api/design", params={"key": key, "form": "csv"})
     rows = csv.DictReader(io.StringIO(sheet.content.decode("utf-8-sig")))
     assert {row["parameter"]: float(row["value"]) for row in rows} == design

@@ -14,7 +14,7 @@ from rlexec_jax.core.errors import BadInput
 from rlexec_jax.core.progress import Progress
 from rlexec_jax.executors.connector import KEPT_RUNS, Connector, Run
 from rlexec_jax.store import presence
-from rlexec_jax.store.curves import Curve
+from rlexec_jax.store.curves import Curve, Series
 from rlexec_jax.store.model import Model, all_models, name_problem
 from rlexec_jax.web.archive import Archive
 from rlexec_jax.web.project import Project, StartRequest, task_name
@@ -22,6 +22,7 @@ from rlexec_jax.web.views import (
     View,
     charts_of,
     figures_of,
+    gains,
     listing,
     new_view,
     target_rows,
@@ -61,10 +62,13 @@ class _Followed:
         killed = {"finish": "killed", "message": "its process ended without a result"}
         return source.progress, source.result or (None if source.live else killed)
 
-    def series(self, active: bool) -> Any:
+    def series(self, active: bool) -> Series:
         if self.trace and not active:
             self.traced, self.trace = _read_trace(self.trace), None
-        return self.curve.series() | self.traced.series()
+        series = self.curve.series()
+        if self.view["mode"] == "infer" and self.source.progress.targets:
+            series |= gains(series)
+        return series | self.traced.series()
 
 
 class Board:
@@ -142,25 +146,22 @@ class Board:
         self._discover()
         # Read before the stored runs, so that one that has ended is already among those.
         states = {key: followed.state() for key, followed in self._followed.items()}
-        views = self._stored()
+        stored, live = self._stored(), {}
         for key, (progress, result) in states.items():
             followed = self._followed[key]
-            followed.stored_as = followed.stored_as or _stored_as(
-                followed.view, progress, result, views
-            )
+            if followed.view["active"] and not followed.stored_as:
+                followed.stored_as = _stored_as(followed.view, progress, result, stored)
             followed.view["active"] = not result
             if followed.stored_as and result:
-                _add_what_is_not_stored(views.get(followed.stored_as), followed, result)
+                _add_what_is_not_stored(stored.get(followed.stored_as), followed, result)
                 continue
-            stored = views.pop(followed.stored_as or "", {})
-            base = followed.view | {
-                name: stored[name] for name in ("run", "settings", "sweep") if name in stored
-            }
-            views[key] = with_progress(base, progress, result) | {
+            twin = stored.pop(followed.stored_as or "", {})
+            known = {name: twin[name] for name in ("run", "settings", "sweep") if name in twin}
+            live[key] = with_progress(followed.view | known, progress, result) | {
                 "stopping": followed.stopping and not result,
                 "notices": followed.notices,
             }
-        return views
+        return stored | live
 
     def _current_key(self, key: str) -> str:
         """Once it has ended, a run that its model holds goes by the model's key for it."""

@@ -1,6 +1,7 @@
 """A run as the page and the report are given it, wherever it came from."""
 
 import bisect
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -72,6 +73,14 @@ def target_rows(*tables: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]
         }
         for name, target in merged.items()
     ]
+
+
+def gains(series: Series) -> Series:
+    """Step quality for a search, whose own figure stands still between two best designs."""
+    best = series.get("satisfaction_quality", {"x": [], "y": []})
+    pairs = list(itertools.pairwise(zip(best["x"], best["y"], strict=True)))
+    slopes = [(y - y_before) / max(x - x_before, 1) for (x_before, y_before), (x, y) in pairs]
+    return {"step_quality": {"x": best["x"][1:], "y": slopes}} if slopes else {}
 
 
 def charts_of(series: Series, counts: list[int] | None, over_steps: bool = False) -> View:

@@ -4,7 +4,7 @@
 // room to spare, and new points are a plain line on top of it, until they leave that room.
 
 const MARGIN = { l: 50, r: 14, t: 6, b: 26 };
-const REDRAW_MS = { lines: 30_000, bars: 4000 };
+const REDRAW_MS = { lines: 30_000, bars: 5500 };
 const COLORS = ["#2f6fed", "#e8833a", "#1fa37a", "#b457d6", "#d94a6a", "#1aa7c4", "#a08a1c", "#7d8597"];
 const LINES = {
   satisfaction_quality: { range: [-0.02, 1.04] },
@@ -13,7 +13,8 @@ const LINES = {
   steps_per_second: { rangemode: "tozero", tickformat: "~s" },
 };
 const color = (index) => COLORS[index % COLORS.length];
-const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+// Greys that serve on a light ground and on a dark one.
+const GREY = { text: "#7d8597", grid: "rgba(125, 133, 151, 0.2)" };
 const swatch = (index) => element("i.swatch", { style: `background: ${color(index)}` });
 
 /** The curves to draw: a sweep's settings if it is alone, and else one for each run. */
@@ -22,19 +23,25 @@ function curvesOf(runs) {
   return runs[0].charts.curves.map((curve) => ({ name: curve.overrides && settingName(curve.overrides), ...curve }));
 }
 
-/** The steps that a live chart should have room for, if the run tells. */
-function horizon([run, other]) {
-  const { steps, steps_per_second: rate, limit } = run.figures;
-  return other || run.mode === "sweep" ? {} : { soon: steps + 20 * rate, limit };
+let horizon = { of: null, steps: 0 };
+
+/** The steps that all live charts have room for. It grows only once the run has passed it. */
+function horizonFor(subject, [run, other], curves) {
+  const last = Math.max(1, ...curves.flatMap(({ series }) => Object.values(series ?? {}).map(({ x }) => x.at(-1))));
+  if (horizon.of !== subject || last > horizon.steps) {
+    const { steps_per_second: rate = 0, limit = Infinity } = other || run.mode === "sweep" ? {} : run.figures;
+    const ahead = Math.max(2 * last, last + 30 * rate);
+    horizon = { of: subject, steps: Math.max(last, limit < 2 * ahead ? limit : ahead) };
+  }
+  return horizon.steps;
 }
 
-function roomFor(name, traces, { soon, limit }) {
-  const last = Math.max(1, ...traces.map((trace) => trace.x.at(-1)));
+function roomFor(name, traces, steps) {
   const values = traces.flatMap((trace) => trace.y);
   const [low, high] = [Math.min(...values, name === "mean_return" ? Infinity : 0), Math.max(...values)];
   const span = high - low || Math.abs(high) || 1;
   return {
-    x: [0, Math.min(Math.max(2 * last, soon || 0), Math.max(limit ?? Infinity, last))],
+    x: [0, steps],
     y: LINES[name].range ?? [name === "steps_per_second" ? 0 : low - 0.15 * span, high + 0.3 * span],
   };
 }
@@ -81,7 +88,7 @@ const plotted = new WeakMap();
 /** `subject` is what the chart is of while that is live, and else null. */
 function plot(figure, chart, subject) {
   const node = figure.querySelector(".plot");
-  if (figure.hidden || !isNews(node, [chart.traces, subject, themed("--ink")])) return;
+  if (figure.hidden || !isNews(node, [chart.traces, subject])) return;
   const before = plotted.get(node);
   const recent = subject && before?.subject === subject && performance.now() < before.until;
   if (recent && (!chart.room || extend(figure, before, chart.traces))) return;
@@ -112,10 +119,10 @@ function extend(figure, { traces: drawn, room }, traces) {
 }
 
 function redraw(node, { traces, xaxis, yaxis }) {
-  const axis = { gridcolor: themed("--line"), zerolinecolor: themed("--faint"), zeroline: false, ticklabelstandoff: 4 };
+  const axis = { gridcolor: GREY.grid, zerolinecolor: GREY.text, zeroline: false, ticklabelstandoff: 4 };
   const layout = {
     margin: MARGIN,
-    font: { family: themed("--font"), size: 11, color: themed("--faint") },
+    font: { family: getComputedStyle(node).fontFamily, size: 11, color: GREY.text },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     showlegend: false,
@@ -123,7 +130,7 @@ function redraw(node, { traces, xaxis, yaxis }) {
     dragmode: false,
     bargap: 0.12,
     xaxis: { ...axis, showgrid: false, fixedrange: true, nticks: 6, ...xaxis },
-    yaxis: { ...axis, fixedrange: true, nticks: 6, ...yaxis },
+    yaxis: { ...axis, fixedrange: true, nticks: 7, ...yaxis },
   };
   Plotly.react(node, traces, layout, { displayModeBar: false });
 }
@@ -161,9 +168,10 @@ function drawCharts(runs) {
   const legend = curves.map((curve) => curve.name).filter(Boolean);
   fill(byId("legend"), legend, () => legend.map((name, index) => element("span", swatch(index), name)));
   const subject = runs.some((run) => run.active) ? JSON.stringify([runs.map((run) => run.key), legend]) : null;
+  const ahead = subject && horizonFor(subject, runs, curves);
   const charts = Object.keys(CHART_TITLES).map((name) => [
     byId(`chart-${name}`),
-    name === "histogram" ? histogram(runs) : lineChart(name, curves, subject && horizon(runs)),
+    name === "histogram" ? histogram(runs) : lineChart(name, curves, ahead),
   ]);
   for (const [figure, chart] of charts) figure.hidden = !chart.traces.length;
   for (const [figure, chart] of charts) plot(figure, chart, subject);

@@ -1,7 +1,7 @@
 // The page: it asks the server where the runs stand, and spends little of the machine on that.
 
 const token = new URLSearchParams(location.search).get("token");
-const POLL_MS = { watching: 1500, idle: 3000, soonest: 30 };
+const POLL_MS = { watching: 2000, idle: 3000, soonest: 30 };
 
 let chosen = new URLSearchParams(location.hash.slice(1)).getAll("run").slice(0, MOST_COMPARED);
 let shown = [];
@@ -70,7 +70,7 @@ async function refresh() {
   const fault = await update().catch((error) => error.message);
   fill(byId("offline"), fault, () => fault);
   // Right after a press the answer is near, so the first looks come sooner.
-  const soon = Math.max(POLL_MS.soonest, (performance.now() - pressed) / 3);
+  const soon = Math.max(POLL_MS.soonest, (performance.now() - pressed) / 5);
   const light = shown.some((run) => run.active) && shown.flatMap((run) => run.charts?.curves ?? []).length <= 2;
   const wait = light ? Math.min(soon, POLL_MS.watching) : POLL_MS.idle;
   clearTimeout(timer);

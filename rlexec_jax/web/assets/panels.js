@@ -80,6 +80,7 @@ function showRuns(runs, downloads = () => []) {
   fill(byId("targets"), run && [run.targets, run.mode], () => run?.targets.length && targetsPanel(run));
   // Without measurements the targets say less than the charts do.
   byId("targets").parentElement.style.order = run?.mode === "infer" ? 0 : 1;
+  byId("comparison").style.order = runs.some((each) => each.design) ? 0 : 1;
   fill(byId("design"), run && [run.key, run.design], () => run?.design && designPanel(run, downloads(run)));
   fill(byId("leaders"), run?.sweep, (sweep) => sweep?.settings?.length && leadersPanel(sweep));
   fill(byId("trials"), run?.sweep?.trials, (trials) => trials && trialsPanel(trials));
@@ -113,11 +114,19 @@ function tiles(run) {
 const wantedText = ({ wanted }) =>
   "min" in wanted && "max" in wanted
     ? `${rounded(wanted.min, 7)} to ${rounded(wanted.max, 7)}`
-    : Object.entries(wanted).map(([key, value]) => `${BOUNDS[key]} ${rounded(value, 7)}`).join(" ");
+    : Object.entries(wanted).map(([key, value]) => `${BOUNDS[key]}\u00a0${rounded(value, 7)}`).join(" ");
+
+/** With enough digits to show on which side of its bounds the measurement lies. */
+function measured(value, { min, max }) {
+  const sides = (x) => String([x >= min, x <= max]);
+  const digits = [5, 7, 9].find((n) => typeof value !== "number" || sides(+value.toPrecision(n)) === sides(value));
+  return rounded(value, digits ?? 17);
+}
 
 function verdict(holds) {
   if (holds == null) return "";
-  return [holds].flat(Infinity).every(Boolean) ? element("span.good", "✓ met") : element("span.bad", "✗ unmet");
+  const [tone, mark, word] = [holds].flat(Infinity).every(Boolean) ? ["good", "✓", "met"] : ["bad", "✗", "unmet"];
+  return element(`span.${tone}`, mark, element("span.wide", ` ${word}`));
 }
 
 function targetsPanel({ targets, mode }) {
@@ -125,8 +134,8 @@ function targetsPanel({ targets, mode }) {
     ["Target", (target) => element("td.name", target.name), true],
     ["Wanted", wantedText, true],
     ["Trained over", ({ vary }) => (vary ? vary.map((end) => rounded(end)).join(" to ") : NOTHING), mode === "train" && "vary"],
-    ["Current", (target) => rounded(target.current), "current"],
-    ["Best", (target) => element("b", rounded(target.best)), "best"],
+    ["Current", (target) => measured(target.current, target.wanted), "current"],
+    ["Best", (target) => element("b", measured(target.best, target.wanted)), "best"],
     ["", (target) => verdict(target.holds), "holds"],
   ].filter(([, , needs]) => needs === true || targets.some((target) => target[needs] != null));
   const rows = targets.slice(0, MOST_ROWS).map((target) => columns.map(([, cell]) => cell(target)));
@@ -194,7 +203,7 @@ function comparisonRows(runs) {
   };
   const texts = (values, format) => Object.entries(values ?? {}).map(([name, value]) => [name, format(value)]);
   const differs = ([name, ...cells]) => name !== "model" && new Set(cells.filter((cell) => cell !== NOTHING)).size > 1;
-  const standing = (target) => (target.best == null ? wantedText(target) : `${rounded(target.best)} (${wantedText(target)})`);
+  const standing = (target) => (target.best == null ? wantedText(target) : `${measured(target.best, target.wanted)} (${wantedText(target)})`);
   return {
     Result: group((run) => [
       ["Finish", run.message ?? run.status],
