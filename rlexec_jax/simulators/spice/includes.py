@@ -32,6 +32,8 @@ class Netlist:
         self._bytes = self._subcircuits = 0
         self._data: list[Path] = []
         self.title, *lines = self._lines(path)
+        if re.match(r"\s*\.(?!title)[a-z]", self.title, re.IGNORECASE):
+            self.title, lines = f"* {path.stem!a}", [self.title, *lines]
         self._read[path] = list(read_cards(lines))
         self.cards, _ = self._expand(path, None, 0)
         self.start_up = self._start_up(path.parent)

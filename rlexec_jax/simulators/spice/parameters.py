@@ -30,22 +30,31 @@ def sets_temperature(card: Card) -> bool:
 def with_places(cards: Iterable[Card], names: Iterable[str]) -> list[Card]:
     """The cards, with a marked place for the value of each name (in lower case)."""
     names = set(names)
-    marked = [_marked(card, names) if names & {*defined_by(card)} else card for card in cards]
+    places = {name: name for name in names}
+    marked = [_marked(card, places) if names & {*defined_by(card)} else card for card in cards]
     for name in names.intersection(TEMPERATURES):
         # A netlist that has its own `.temp {temp + 10}` keeps it.
-        own = re.compile(rf"[{{'=].*\b{name}\b|^\.temp\s+{name}\b", re.IGNORECASE)
+        own = re.compile(rf"(?:^\.temp\s|\btemp\s*=)[^=]*\b{name}\b", re.IGNORECASE)
         if not any(sets_temperature(card) and own.search(card.text) for card in marked):
-            marked = [card for card in marked if card.word != ".temp"]
+            # The option would win over `.temp`.
+            marked = [
+                _marked(card, {"temp": name}) if card.word.startswith(".opt") else card
+                for card in marked
+                if card.word != ".temp"
+            ]
             marked.append(Card("", "").saying(f".temp {_MARK}{name}{_MARK}"))
     return marked
 
 
-def _marked(card: Card, names: set[str]) -> Card:
+def _marked(card: Card, places: Mapping[str, str]) -> Card:
     text = card.text
     for name, start, end in reversed(assignments(text)):
-        if name in names:
-            text = f"{text[:start]}{_MARK}{name}{_MARK}{text[end:]}"
-    return card.saying(text)
+        if name in places:
+            # An option's value is one word, and flags may follow it.
+            is_word = card.word.startswith(".opt") and text[start : start + 1] not in "{'"
+            end = start + len(text[start:end].partition(" ")[0]) if is_word else end
+            text = f"{text[:start]}{_MARK}{places[name]}{_MARK}{text[end:]}"
+    return card if text == card.text else card.saying(text)
 
 
 def filled(template: str, values: Mapping[str, Any]) -> bytes:

@@ -23,7 +23,7 @@ _READS_FILES = {"shell", "load", "source"}
 _OPENS_A_BLOCK = {"if", "while", "dowhile", "repeat", "foreach"}
 _CONSTANTS = {"pi", "e", "c", "i", "kelvin", "echarge", "boltz", "planck", "yes", "no"}
 _OUR_SETTING = re.compile(r"\b(?:numdgt|num_threads)\s*=\s*\S+", re.IGNORECASE)
-_LET = re.compile(r"(?:let\s+)?([a-z_]\w*)\s*(?:\[[^=]*\]\s*)?=(.*)", re.ASCII)
+_LET = re.compile(r"let\s+([a-z_]\w*)\s*(?:\[[^=]*\]\s*)?=(.*)", re.ASCII)
 _MEAS = re.compile(r"\.?meas\w*\s+(\w+)\s+([a-z_][\w.]*)\s+(.*)", re.ASCII)
 _NAME = re.compile(r"(?<![\w@#])(?<!\b[vi]\()[a-z_]\w*", re.ASCII)
 _END = "rlexec_end"
@@ -113,6 +113,9 @@ class Script:
         # What `meas` looks into is a waveform, and no measurement.
         scanned = " ".join(one.text.lower() for one in self._commands if one.word == "meas")
         waveforms = {*re.findall(r"\s(?:find|when|trig|targ)\s+(\w+)", scanned)} - {*self._required}
+        # A `quit` in a branch becomes a jump to the end, which works only within a block.
+        quits = self._words & {"quit", "exit"}
+        yield from ["repeat 1"] if quits else []
         for command in filter(self._is_needed, self._commands):
             if command.word in ("quit", "exit"):
                 if command.text.split()[1:] not in ([], ["0"]):
@@ -123,8 +126,7 @@ class Script:
             if (let := _LET.match(command.text.lower())) and (name := let[1]) not in waveforms:
                 whole = name in self._required
                 yield f"print line {name}" if whole else f"print line length({name}) mean({name})"
-        if self._words & {"quit", "exit"}:
-            yield f"label {_END}"
+        yield from [f"label {_END}", "end"] if quits else []
 
     def _deck(self, commands: list[str], analyses: set[str]) -> str:
         lines = [

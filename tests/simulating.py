@@ -1,0 +1,42 @@
+"""Simulators for tests, and the processes that they start."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from rlexec_jax.simulators.simulator import Simulator
+
+
+def simulator(world, required=("y",), cache="cache/evaluations.sqlite", **options):
+    defaults = {
+        "workers": 1,
+        "timeout": 120,
+        "budget": 10**6,
+        "should_stop": lambda: False,
+        "on_progress": lambda calls, failures: None,
+    }
+    made = Simulator(world, Path(cache), required=required, **defaults | options)
+    return contextlib.closing(made)
+
+
+def xs(*values):
+    return [{"x": value} for value in values]
+
+
+def ys(results):
+    return [result and result["y"].tolist() for result in results]
+
+
+def descendants(pid=None):
+    return set(psutil.Process(pid).children(recursive=True))
+
+
+def alive(processes):
+    def is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(process) if isinstance(process, int) else process
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    return list(filter(is_alive, processes))
