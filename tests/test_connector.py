@@ -26,6 +26,7 @@ class Scripted(BaseExecutor):
 
 
 def until_stopped(executor):
+    executor.notify("at work")
     executor.update_display(phase="working", steps=7)
     wait_until(executor.is_stop_requested)
 
@@ -60,6 +61,7 @@ def test_a_stop_reaches_only_its_own_run_and_a_queued_one_never_starts():
         assert (second.wait(0).finish, first.state) == ("stopped", "running")
         first.stop()
         assert (first.wait().finish, third.wait().finish) == ("stopped", "limit")
+        assert list(first.notices) == ["at work"]
         third.stop()
         assert (third.result.finish, started) == ("limit", [])
 

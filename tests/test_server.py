@@ -125,7 +125,7 @@ def test_edited_targets_are_met_and_the_design_downloads(client):
     first = series["satisfaction_quality"]["y"][0]
     assert sum(series["step_quality"]["y"]) == pytest.approx(1 - first)
     other = client.ended(client.start("search.toml", model=view["model"]))
-    assert other["design"] != design
+    assert other["targets"][0]["wanted"] == {"max": 3.5}
     assert [run["key"] for run in client.runs()] == [other["key"], key]
 
     sheet = client.get("/api/design", params={"key": key, "form": "csv"})

@@ -33,7 +33,7 @@ class Run:
         self.requested = time.time()
         self.progress = Progress(phase="queued")
         self.curve = Curve()
-        self.notices = _Notices(maxlen=_KEPT_NOTICES)
+        self.notices: deque[str] = deque(maxlen=_KEPT_NOTICES)
         self.result: Result | None = None
         self._stop = Stop()
         self._turn: Future[None] = Future()
@@ -72,11 +72,14 @@ class Run:
         self._ended.set()
 
 
-class _Notices(deque[str]):
+class _Notices:
     """A display that keeps what the user is told."""
 
+    def __init__(self, kept: deque[str]) -> None:
+        self._kept = kept
+
     def notice(self, text: str) -> None:
-        self.append(text)
+        self._kept.append(text)
 
     def show(self, progress: Progress) -> None:
         pass
@@ -154,7 +157,8 @@ class Connector:
     def _execute(self, run: Run, options: dict[str, Any]) -> None:
         run.progress = Progress()
         try:
-            executor = self._make(run, {"display": run.notices} | options | {"stop": run._stop})
+            quiet = {"display": _Notices(run.notices)}
+            executor = self._make(run, quiet | options | {"stop": run._stop})
             executor.on_progress = run._record
             result = executor.run()
         except BadInput as error:

@@ -1,6 +1,7 @@
 """The training runs and sweeps that models hold."""
 
 import functools
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -10,11 +11,12 @@ import numpy as np
 
 from rlexec_jax.store import presence
 from rlexec_jax.store.curves import Curve, LoggedCurves, Series
-from rlexec_jax.store.files import read_json
-from rlexec_jax.store.model import Model, require_known_format
+from rlexec_jax.store.model import Model
+from rlexec_jax.store.sweeps import SweepFolder, sweeps_of
 from rlexec_jax.web.views import View, charts_of, figures_of, new_view, target_rows
 
 _DRAWN_SETTINGS = 8
+_MOST_ROWS = 200
 _FOLLOWED_FILES = 32
 
 
@@ -28,9 +30,9 @@ class Archive:
     def runs(self, model: Model) -> list[View]:
         """Raises `BadInput` for a model that cannot be read."""
         views = [_training(model, entry) for entry in self._history(model)]
-        path = model.sweep_path / "results.json"
-        if results := self._cached(path, lambda: _sweep_results(path)):
-            views.append(_sweep(model, results, path.stat().st_mtime))
+        for folder in reversed(list(sweeps_of(model))):
+            if results := self._results(folder):
+                views.append(_sweep(model, folder, results))
         if unfinished := [view for view in views if view["status"] is None]:
             live = set(map(presence.mode_of, presence.live_runs(model)))
             for view in reversed(unfinished):
@@ -40,14 +42,18 @@ class Archive:
 
     def with_charts(self, model: Model, view: View) -> View:
         if view["mode"] == "sweep":
-            trials = self._logged(model.sweep_path / "metrics.jsonl", "trial").read()
-            return view | {"charts": {"curves": _sweep_curves(view["sweep"], trials)}}
+            folder = SweepFolder(model.path / view["sweep"]["folder"])
+            results, trials = self._results(folder), self._logged(folder.metrics_path, "trial")
+            return view | {"charts": {"curves": _sweep_curves(results, trials.read())}}
         curve = self._curve(model, view["run"])
         charts = charts_of(curve.series(), curve.newest.get("step_quality_counts"))
         return view | {"charts": charts, "figures": figures_of(curve.newest) | view["figures"]}
 
     def _curve(self, model: Model, run: int) -> Curve:
         return self._logged(model.metrics_path, "run", run).read().get(run, Curve())
+
+    def _results(self, folder: SweepFolder) -> dict[str, Any]:
+        return self._cached(folder.results_path, folder.results) or {}
 
     def _history(self, model: Model) -> list[dict[str, Any]]:
         def read() -> list[dict[str, Any]]:
@@ -56,7 +62,7 @@ class Archive:
 
         return self._cached(model.path / "runs.json", read) or []
 
-    def _cached(self, path: Path, read: Any) -> Any:
+    def _cached(self, path: Path, read: Callable[[], Any]) -> Any:
         with suppress(FileNotFoundError):
             status = path.stat()
             version = status.st_ino, status.st_mtime_ns, status.st_size
@@ -85,33 +91,31 @@ def _training(model: Model, entry: dict[str, Any]) -> View:
     )
 
 
-def _sweep_results(path: Path) -> dict[str, Any]:
-    results = read_json(path)
-    require_known_format(results, path)
-    return results
-
-
-def _sweep(model: Model, results: dict[str, Any], written: float) -> View:
-    trials = results["trials"]
+def _sweep(model: Model, folder: SweepFolder, results: dict[str, Any]) -> View:
+    trials, settings = results["trials"], results["settings"]
+    figures = {"steps": sum(trial["steps"] for trial in trials), "trials": len(trials)}
     return new_view(
-        f"sweep/{model.name}",
+        f"sweep/{results['id']}/{model.name}",
         model.name,
         "sweep",
-        written,
+        folder.results_path.stat().st_mtime,
         status=results["finish"],
         message=results["message"],
-        figures={"steps": sum(trial["steps"] or 0 for trial in trials), "trials": len(trials)},
-        sweep={name: results[name] for name in ("metric", "settings", "trials")},
+        figures=figures | figures_of({results["metric"]: (results["best"] or {}).get("score")}),
+        settings=results["source"]["config"],
+        sweep={
+            "folder": folder.path.relative_to(model.path).as_posix(),
+            "metric": results["metric"],
+            "settings": settings[:_MOST_ROWS],
+            "trials": trials[:_MOST_ROWS],
+            "counts": {"settings": len(settings), "trials": len(trials)},
+        },
     )
 
 
 def _sweep_curves(sweep: dict[str, Any], curves: dict[int, Curve]) -> list[dict[str, Any]]:
     """For each of the leading settings, the mean over its seeds."""
-    ranked = [row["overrides"] for row in sweep["settings"] or ()]
-    drawn: list[Any] = []
-    for overrides in ranked + [trial["overrides"] for trial in sweep["trials"]]:
-        if len(drawn) < _DRAWN_SETTINGS and overrides not in drawn:
-            drawn.append(overrides)
+    drawn = [row["overrides"] for row in sweep.get("settings", [])[:_DRAWN_SETTINGS]]
 
     def seeds(overrides: Any) -> list[Series]:
         numbers = [trial["trial"] for trial in sweep["trials"] if trial["overrides"] == overrides]

@@ -92,7 +92,8 @@ class Board:
     def choices(self) -> dict[str, Any]:
         """What the form offers."""
         with self._lock:
-            newest = {v["model"]: v["settings"] for v in self._stored().values() if v["settings"]}
+            stored = self._stored().values()
+        newest = {view["model"]: view["settings"] for view in stored if view["mode"] == "train"}
         return {
             "folder": self._project.folder.name,
             "configurations": self._project.configurations(),
@@ -149,7 +150,10 @@ class Board:
         stored, live = self._stored(), {}
         for key, (progress, result) in states.items():
             followed = self._followed[key]
-            if followed.view["active"] and not followed.stored_as:
+            if not (followed.view["active"] or followed.stored_as):
+                live[key] = followed.view
+                continue
+            if not followed.stored_as:
                 followed.stored_as = _stored_as(followed.view, progress, result, stored)
             followed.view["active"] = not result
             if followed.stored_as and result:
@@ -161,6 +165,8 @@ class Board:
                 "stopping": followed.stopping and not result,
                 "notices": followed.notices,
             }
+            if result:
+                followed.view = live[key]
         return stored | live
 
     def _current_key(self, key: str) -> str:

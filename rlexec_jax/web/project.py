@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,7 +17,7 @@ from rlexec_jax.web.views import target_rows
 
 DEPTH = 3
 MOST_FOLDERS = 2000
-_LIMITS = {"infer": "executor.maximum_inference_steps"}
+Mode = Literal["train", "infer", "sweep"]
 Typed = Annotated[str, Field(max_length=200_000)]
 
 
@@ -28,7 +28,7 @@ class StartRequest(BaseModel):
 
     config: str
     """One of the names that the project lists."""
-    mode: Literal["train", "infer", "sweep"]
+    mode: Mode
     model: str | None = None
     targets: dict[str, dict[Literal["min", "max", "equals", "tolerance"], Typed]] = {}
     steps: Typed | None = None
@@ -63,8 +63,7 @@ class Project:
         config = load_config(files[request.config])
         overrides: dict[str, Any] = {} if request.model is None else {"model": request.model}
         if request.steps:
-            key = _LIMITS.get(request.mode, "executor.maximum_training_steps")
-            overrides[key] = _as_typed(request.steps)
+            overrides[".".join(_limit(config, request.mode))] = _as_typed(request.steps)
         if request.targets:
             # As one table, since a target's name may hold a dot.
             overrides["problem.targets"] = _edited_targets(config, request)
@@ -98,15 +97,23 @@ def task_name(env: dict[str, Any], problem: dict[str, Any] | None) -> str:
 
 def _describe(config: Config) -> dict[str, Any]:
     tables = config.model_dump(mode="json", exclude_none=True)
+    limits = {mode: _limit(config, mode) for mode in get_args(Mode)}
     return {
         "model": config.model,
         "task": task_name(tables["env"], tables.get("problem")),
         "targets": target_rows(tables.get("problem", {}).get("targets", {})),
         "executor": config.executor_kind,
         "sweeps": "sweep" in config.model_fields_set,
-        "training_steps": config.executor.maximum_training_steps,
-        "inference_steps": config.executor.maximum_inference_steps,
+        "limits": {mode: tables[table].get(key) for mode, (table, key) in limits.items()},
     }
+
+
+def _limit(config: Config, mode: str) -> tuple[str, str]:
+    """The table and the key that limit a run's steps."""
+    if mode == "infer":
+        return "executor", "maximum_inference_steps"
+    samples = mode == "train" and config.executor_kind == "surrogate"
+    return ("surrogate", "samples") if samples else ("executor", "maximum_training_steps")
 
 
 def _is_meant_for_us(path: Path) -> bool:

@@ -51,8 +51,11 @@ def with_progress(view: View, progress: Progress, result: Mapping[str, Any] | No
         "targets": target_rows(configured, progress.targets, ending.get("targets") or {}),
         "metrics": progress.metrics,
     }
-    if progress.leaders and not result:
-        changes["sweep"] = view.get("sweep", {}) | {"settings": progress.leaders}
+    if progress.sets > 1:
+        figures["trials" if view["mode"] == "sweep" else "sets"] = progress.sets
+        figures["solved"] = progress.solved
+    if progress.leaders and "sweep" in view:
+        changes["sweep"] = view["sweep"] | {"settings": progress.leaders}
     return view | found | changes
 
 

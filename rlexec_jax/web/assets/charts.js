@@ -51,8 +51,9 @@ function lineChart(name, curves, ahead) {
   const traces = curves.flatMap(({ series }, index) => {
     const points = series?.[name];
     const line = { color: color(index), width: 1.8 };
-    const mode = points?.x.length < 30 && !ahead ? "lines+markers" : "lines";
-    return points ? [{ ...points, mode, line, hovertemplate: "%{y:.4~g} at step %{x:,}<extra></extra>" }] : [];
+    const mode = points?.x.length < 16 && !ahead ? "lines+markers" : "lines";
+    const unknown = name === "steps_per_second" && !points?.y.some(Boolean);
+    return points && !unknown ? [{ ...points, mode, line, hovertemplate: "%{y:.4~g} at step %{x:,}<extra></extra>" }] : [];
   });
   const room = ahead && roomFor(name, traces, ahead);
   const few = room ? room.x[1] < 8 : traces.every((trace) => trace.x.at(-1) < 8);

@@ -72,8 +72,7 @@ function showTargets(targets) {
 }
 
 function showMode() {
-  const configuration = chosenConfiguration();
-  const limit = form.mode.value === "infer" ? configuration?.inference_steps : configuration?.training_steps;
+  const limit = chosenConfiguration()?.limits?.[form.mode.value];
   byId("steps").value = "";
   byId("steps").placeholder = limit ? exact(limit) : "automatic";
   byId("afresh").hidden = form.mode.value !== "train";

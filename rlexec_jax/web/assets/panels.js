@@ -9,6 +9,8 @@ const FIGURES = [
   ["success_rate", "Success rate", percent],
   ["share_holding", "Holds in draws", percent],
   ["trials", "Trials", count],
+  ["sets", "Sets of targets", count],
+  ["solved", "Done", count],
   ["steps", "Steps", count],
   ["episodes", "Episodes", count, "unless zero"],
   ["evaluations", "Evaluations", count, "unless zero"],
@@ -83,7 +85,7 @@ function showRuns(runs, downloads = () => []) {
   byId("comparison").style.order = runs.some((each) => each.design) ? 0 : 1;
   fill(byId("design"), run && [run.key, run.design], () => run?.design && designPanel(run, downloads(run)));
   fill(byId("leaders"), run?.sweep, (sweep) => sweep?.settings?.length && leadersPanel(sweep));
-  fill(byId("trials"), run?.sweep?.trials, (trials) => trials && trialsPanel(trials));
+  fill(byId("trials"), run?.sweep, (sweep) => sweep && trialsPanel(sweep));
   fill(byId("measurements"), run?.measurements, (values) => valuesPanel("All measurements", values));
   fill(byId("metrics"), run?.metrics, (values) => valuesPanel("The learner's own figures", values));
   fill(byId("settings"), run?.settings, (settings) => valuesPanel("Settings", dotted(settings)));
@@ -139,10 +141,10 @@ function targetsPanel({ targets, mode }) {
     ["", (target) => verdict(target.holds), "holds"],
   ].filter(([, , needs]) => needs === true || targets.some((target) => target[needs] != null));
   const rows = targets.slice(0, MOST_ROWS).map((target) => columns.map(([, cell]) => cell(target)));
-  return [element("h2", "Targets"), table(columns.map(([title]) => title), rows), more(targets)];
+  return [element("h2", "Targets"), table(columns.map(([title]) => title), rows), more(rows, targets.length)];
 }
 
-const more = (rows) => rows.length > MOST_ROWS && element("small", `and ${count(rows.length - MOST_ROWS)} more`);
+const more = (shown, all) => all > shown.length && element("small", `and ${count(all - shown.length)} more`);
 const valueRows = (values, format) => Object.entries(values).map(([name, value]) => [element("td.name", name), format(value)]);
 
 function designPanel(run, links) {
@@ -155,8 +157,8 @@ function valuesPanel(title, values) {
   return rows.length && [element("summary", title), table(["Name", "Value"], rows)];
 }
 
-function leadersPanel({ metric, settings }) {
-  const format = (value) => (value == null ? NOTHING : metric === "success_rate" ? percent(value) : rounded(value, 4));
+function leadersPanel({ metric, settings, counts }) {
+  const format = (value) => (value == null ? NOTHING : metric === "success_rate" ? percent(Math.min(Math.max(value, 0), 1)) : rounded(value, 4));
   const ends = settings.flatMap((row) => [row.low, row.high, row.score]).filter((value) => value != null);
   const [least, most] = [ends.reduce((a, b) => Math.min(a, b), Infinity), ends.reduce((a, b) => Math.max(a, b), -Infinity)];
   const place = (value) => `${most > least ? (100 * (value - least)) / (most - least) : 50}%`;
@@ -165,26 +167,27 @@ function leadersPanel({ metric, settings }) {
     element("div.whisker",
       element("i", { style: `left: ${place(low ?? score)}; right: calc(100% - ${place(high ?? score)})` }),
       element("b", { style: `left: ${place(score)}` }));
-  const rows = settings.slice(0, MOST_ROWS).map((row) => [
+  const rows = settings.map((row) => [
     element("td.name", settingName(row.overrides)),
     element("b", format(row.score)),
     row.low == null ? NOTHING : `${format(row.low)} to ${format(row.high)}`,
     whisker(row),
+    rounded(row.mean_return, 4),
     count(row.steps ?? 0),
   ]);
-  const header = ["Setting", metric === "success_rate" ? "Success rate" : "Score", "Interval", "", "Steps"];
-  return [element("h2", "Settings, best first"), table(header, rows), more(settings)];
+  const header = ["Setting", metric === "success_rate" ? "Success rate" : "Score", "Interval", "", "Training return", "Steps"];
+  return [element("h2", "Settings, best first"), table(header, rows), more(rows, counts.settings)];
 }
 
-function trialsPanel(trials) {
-  const rows = trials.slice(0, MOST_ROWS).map((trial) => [
+function trialsPanel({ trials, counts }) {
+  const rows = trials.map((trial) => [
     String(trial.trial),
     element("td.name", settingName(trial.overrides)),
     String(trial.seed),
     rounded(trial.score, 4),
     element("td.name", trial.finish === "error" ? element("span.bad", `error: ${trial.message}`) : trial.dropped ? "dropped" : trial.finish),
   ]);
-  return [element("summary", "Every trial"), table(["Trial", "Setting", "Seed", "Score", "Finish"], rows), more(trials)];
+  return [element("summary", "Every trial"), table(["Trial", "Setting", "Seed", "Score", "Finish"], rows), more(rows, counts.trials)];
 }
 
 function dotted(settings, prefix = "") {
