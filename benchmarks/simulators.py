@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from rlexec_jax.core.cores import usable_cores
 from rlexec_jax.simulators.function import FunctionWorld
 from rlexec_jax.simulators.ngspice import NgspiceWorld
-from rlexec_jax.simulators.pool import usable_cores
 from rlexec_jax.simulators.simulator import Simulator
 
 EXAMPLE = Path(__file__).parents[1] / "configs/ngspice/opamp.cir"

@@ -1,6 +1,8 @@
 """Simulators for tests, and the processes that they start."""
 
 import contextlib
+import re
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -40,3 +42,12 @@ def alive(processes):
         return False
 
     return list(filter(is_alive, processes))
+
+
+def in_batch_mode(path):
+    """What a new ngspice prints for a file, started in another folder."""
+    done = subprocess.run(
+        ["ngspice", "-b", path.absolute()], cwd="/", capture_output=True, timeout=120
+    )
+    found = re.findall(r"^(\w+) *= +([-+.\de]+)", done.stdout.decode(errors="replace"), re.M)
+    return {name: float(value) for name, value in found}

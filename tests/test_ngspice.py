@@ -3,13 +3,12 @@
 import math
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from simulating import alive, descendants, simulator, ys
-from support import ROOT
+from simulating import alive, descendants, in_batch_mode, simulator, ys
+from support import ROOT, wait_until
 
 from rlexec_jax.config.loading import load_config
 from rlexec_jax.core.errors import BadInput, WorldFailed
@@ -32,15 +31,6 @@ def simulate(path, designs, measurements=("y",), **options):
     designs = [design if isinstance(design, dict) else {"r": design} for design in designs]
     with simulator(NgspiceWorld(path, designs[0], measurements), measurements, **options) as pool:
         return pool.evaluate(designs), pool.last_error
-
-
-def in_batch_mode(path):
-    """What a new ngspice prints for a file, started in another folder."""
-    done = subprocess.run(
-        ["ngspice", "-b", path.absolute()], cwd="/", capture_output=True, timeout=120
-    )
-    found = re.findall(r"^(\w+) *= +([-+.\de]+)", done.stdout.decode(errors="replace"), re.M)
-    return {name: float(value) for name, value in found}
 
 
 def ngspices():
@@ -66,12 +56,12 @@ def test_one_process_gives_each_design_its_own_answer_and_fresh_takes_a_new_one(
 
 def test_meas_lines_of_several_analyses_give_the_textbook_values():
     cards = (
-        ".param stop=100u\n.ac dec 200 1k 100meg\n.TRAN 10n {stop}\n.op\n"
+        ".param stop=100u\n.ac dec 200 1k 100meg\n.TRAN 10n {stop}\n.op\n.save v(a)\n"
         ".MEASURE TRAN Rise TRIG v(b) VAL=0.1 RISE=1\n* between\n+ TARG v(b) VAL=0.9 RISE=1\n"
-        ".meas ac corner_frequency_of_the_filter when vm(b)=0.70710678\n"
+        ".meas ac 3db-frequency_of_the_filter when vm(b)=0.70710678\n"
         ".meas tran twice param='2*rise'\n.meas ac phase find vp(b) at=159.155k"
     )
-    names = ["rise", "corner_frequency_of_the_filter"]
+    names = ["rise", "3db-frequency_of_the_filter"]
     found, _ = simulate(netlist(LOW_PASS + cards), [1e3, 1e6, 2e3], names)
     for result, tau in zip(found[::2], (1e-6, 2e-6), strict=True):
         expected = [tau * math.log(9), 1 / (2 * math.pi * tau), 2 * tau * math.log(9)]
@@ -176,6 +166,20 @@ def test_a_hang_is_timed_out_and_a_broken_design_harms_no_other():
     assert (ys(found), descendants()) == ([0.5, None, 0.5, None, 0.5], before)
 
 
+def test_a_hanging_ngspice_does_not_outlive_a_killed_keeper():
+    started = set()
+
+    def kill_the_keeper():
+        for process in ngspices() - started:
+            started.add(process)
+            process.parent().parent().kill()
+
+    path = netlist(DIVIDER, "tran 1p 1\nmeas tran y max v(b)")
+    found, error = simulate(path, [1e3], should_stop=kill_the_keeper)
+    assert (found, "crashed (Killed" in error, len(started)) == ([None], True, 1)
+    wait_until(lambda: not alive(started))
+
+
 def test_ngspice_has_one_thread_and_its_memory_stays_flat():
     path = shutil.copy(ROOT / "configs/ngspice/opamp.cir", "n.cir")
     with simulator(NgspiceWorld(path, ["cm"], ["gain"]), ["gain"]) as pool:
@@ -229,7 +233,7 @@ def project(folder):
         "models/all.lib": ".lib tt\n.param k=1\n.include top.inc\n.endl tt\n"
         ".lib ff\n.param k=2\n.include top.inc\n.endl\n",
         "models/top.inc": ".subckt top p q\n.param r=500\nr1 p q {k*r*2}\n.ends\n",
-        "models/load.inc": "* 1 \udcb5m\n.param big=1e30\n",
+        "models/load.inc": "* 1 \udcb5m\n.param\xa0big=1e30\n",
     }
     for name, text in files.items():
         (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)

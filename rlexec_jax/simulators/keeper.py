@@ -19,19 +19,20 @@ from typing import NoReturn
 import psutil
 
 _LAST_BYTES = 4_000
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def fork_worker() -> Path:
     """Returns only in the worker, with a folder that the keeper removes."""
-    if sys.platform == "linux":
-        # Orphans, even those in a session of their own, then stay below the keeper.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # Orphans, even those in a session of their own, then stay below the keeper.
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     folder = Path(tempfile.mkdtemp(prefix="rlexec-worker-"))
     prints, printing = os.pipe()
     if worker := os.fork():
         os.close(printing)
         _keep(worker, prints, folder)
+    die_with_parent()
     os.setpgid(0, 0)
     os.close(prints)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -39,6 +40,16 @@ def fork_worker() -> Path:
     os.dup2(printing, 2)
     faulthandler.enable(all_threads=False)
     return folder
+
+
+def die_with_parent() -> None:
+    """For when the keeper itself is killed."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
 def _keep(worker: int, prints: int, folder: Path) -> NoReturn:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -14,8 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
-import psutil
-
+from rlexec_jax.core.cores import usable_cores
 from rlexec_jax.simulators.worker import Reply
 from rlexec_jax.simulators.world import HostWorld, Inputs
 
@@ -26,6 +26,7 @@ from rlexec_jax.simulators.keeper import fork_worker
 folder = fork_worker()
 from rlexec_jax.simulators.worker import serve
 serve(channel, folder)"""
+_NOT_THE_WORLDS = re.compile(r'^$|^Extension modules:|File "(.*rlexec_jax/simulators/|<string>)')
 _POLL_SECONDS = 0.05
 _LEAST_SECONDS_TO_LOAD = 120.0
 _SECONDS_TO_EXIT = 0.5
@@ -40,11 +41,6 @@ class Outcome(NamedTuple):
     record: bytes | None
     error: str
     timed_out: bool = False
-
-
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 class _Worker:
@@ -89,8 +85,8 @@ class _Worker:
         status = self._keeper.returncode
         killer = -status if status < 0 else status - 128
         how = signal.strsignal(killer) if 0 < killer < signal.NSIG else f"exit status {status}"
-        words = words.partition("\nExtension modules:")[0].strip()
-        return "\n".join([f"the worker process crashed ({how})", *words.splitlines()[-12:]])
+        lines = [line for line in words.splitlines() if not _NOT_THE_WORLDS.search(line)]
+        return "\n".join([f"the worker process crashed ({how})", *lines[-10:]])
 
 
 class Pool:

@@ -56,10 +56,10 @@ class Netlist:
         self._count(len(data))
         if b"\0" in data:
             raise BadInput(f"{path} is not UTF-8 text: save it as UTF-8")
-        if re.search(rb"\A\xef\xbb\xbf|\r(?!\n)", data):
+        if re.search(rb"\A\xef\xbb\xbf|\r(?!\n)|\xc2\xa0", data):
             self._unreadable_to_ngspice.add(path)
         # Comments in another encoding are common in device models, and do no harm.
-        text = data.decode("utf-8-sig", "surrogateescape")
+        text = data.decode("utf-8-sig", "surrogateescape").replace("\N{NO-BREAK SPACE}", " ")
         return re.split(r"\r\n?|\n", text.rstrip("\r\n\x1a"))
 
     def _count(self, size: int) -> None:

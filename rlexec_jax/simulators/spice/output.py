@@ -24,7 +24,7 @@ _FATAL = (
 )
 _FALLBACK = "transient op started"
 _EVENT = re.compile(
-    r"^(?:(?:\w+\.)*?(?:(?P<part>length|mean)\()?(?P<name>[a-z_][\w.]*)\)? *=\s*"
+    r"^(?:(?:(?P<part>length|mean)\()?(?P<name>[\w.-]+)\)? *=\s*"
     r"(?:\((?P<vector>[^)]*)\)|(?P<value>\S+))"
     r"| *\.?meas\w* +\w+ +(?P<failed>\S+).* failed!"
     r"|(?P<absent>warning from checkvalid)"

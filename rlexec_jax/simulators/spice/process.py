@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from rlexec_jax.simulators.keeper import die_with_parent
 from rlexec_jax.simulators.spice import output
 from rlexec_jax.simulators.spice.includes import START_UP_FILE
 from rlexec_jax.simulators.spice.parameters import filled
@@ -84,6 +85,7 @@ class _Process:
             stderr=self._log,
             pass_fds=[signal],
             cwd=folder,
+            preexec_fn=die_with_parent,
             env={name: value for name, value in os.environ.items() if name != "DISPLAY"},
         )
         os.close(signal)

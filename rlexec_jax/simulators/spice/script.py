@@ -24,7 +24,7 @@ _OPENS_A_BLOCK = {"if", "while", "dowhile", "repeat", "foreach"}
 _CONSTANTS = {"pi", "e", "c", "i", "kelvin", "echarge", "boltz", "planck", "yes", "no"}
 _OUR_SETTING = re.compile(r"\b(?:numdgt|num_threads)\s*=\s*\S+", re.IGNORECASE)
 _LET = re.compile(r"let\s+([a-z_]\w*)\s*(?:\[[^=]*\]\s*)?=(.*)", re.ASCII)
-_MEAS = re.compile(r"\.?meas\w*\s+(\w+)\s+([a-z_][\w.]*)\s+(.*)", re.ASCII)
+_MEAS = re.compile(r"\.?meas\w*\s+(\w+)\s+([\w.-]+)\s+(.*)", re.ASCII)
 _NAME = re.compile(r"(?<![\w@#])(?<!\b[vi]\()[a-z_]\w*", re.ASCII)
 _END = "rlexec_end"
 
@@ -73,13 +73,15 @@ class Script:
         measured = (_MEAS.match(card.text.lower()) for card in filter(is_measurement, self._cards))
         kinds = {meas[1] for meas in measured if meas} & self._analyses - self._words
         commands = list(self._instrumented())
+        # As in batch mode, a `.save` must not hide what a `.meas` reads.
+        run = ["save all"] * any(card.word == ".save" for card in self._cards) + ["run"]
         if not self._words & (ANALYSES | {"run"}):
-            runs = [self._deck([*commands, "run"], {kind}) for kind in sorted(kinds)]
+            runs = [self._deck([*commands, *run], {kind}) for kind in sorted(kinds)]
             return runs or [self._deck(commands, set())]
         if "run" in self._words and len(self._analyses) == 1:
             kinds = set()
         set_up = [command.text for command in self._set_up()]
-        extra = [self._deck([*set_up, "run"], {kind}) for kind in sorted(kinds)]
+        extra = [self._deck([*set_up, *run], {kind}) for kind in sorted(kinds)]
         return [*extra, self._deck(commands, self._analyses)]
 
     def clean_up(self, start_up: Sequence[Card]) -> list[str]:
