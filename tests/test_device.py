@@ -142,7 +142,8 @@ class PlainDescent(PPO):
         return optax.identity()
 
 
-def test_four_devices_learn_what_one_does_and_stay_equal(monkeypatch):
+@pytest.mark.parametrize("num_envs", [16, 13])
+def test_four_devices_learn_what_one_does_and_stay_equal(num_envs, monkeypatch):
     states, save = [], run_record.RunRecord._save
 
     def keep(self, state, progress):
@@ -150,9 +151,14 @@ def test_four_devices_learn_what_one_does_and_stay_equal(monkeypatch):
         save(self, state, progress)
 
     monkeypatch.setattr(run_record.RunRecord, "_save", keep)
-    agent = small_ppo(kind=PlainDescent, learning_rate=0.1)
+    agent, results = small_ppo(kind=PlainDescent, learning_rate=0.1), []
     for devices in (1, 4):
-        run(config("Pendulum-v1", 256, 16, agent, f"on{devices}", devices=devices))
+        settings = config(
+            "Pendulum-v1", 16 * num_envs, num_envs, agent, f"on{devices}", devices=devices
+        )
+        results.append(run(settings, overrides={"env.params.max_steps_in_episode": 5}))
+    for key in ("episodes", "mean_return", "satisfaction_quality", "step_quality"):
+        assert getattr(results[1], key) == pytest.approx(getattr(results[0], key), abs=1e-4)
     one, four = saved("on1"), saved("on4")
     for name in one:
         np.testing.assert_allclose(four[name], one[name], rtol=1e-3, atol=1e-5, err_msg=name)

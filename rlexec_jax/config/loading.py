@@ -65,7 +65,7 @@ def _tables(value: Any) -> Any:
     """A copy in plain dicts. Other values stay the same objects: they key compiled programs."""
     if isinstance(value, BaseModel):
         value = {key: item for key, item in value if key in value.model_fields_set}
-    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+    if type(value) is list and value and isinstance(value[0], Mapping):
         return [_tables(item) for item in value]
     if isinstance(value, Mapping):
         return {key: _tables(item) for key, item in value.items()}

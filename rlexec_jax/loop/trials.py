@@ -65,9 +65,8 @@ def _each(
 
     def on_share(marked: PerEnvironment, shared: tuple[Any, ...]) -> Any:
         pairings, *rest = marked.rows
-        import os
 
-        if in_turn or os.getenv("INTURN"):
+        if in_turn:
             states, summaries = jax.lax.map(lambda one: function(*one, *shared), marked.rows)
         else:
             one = jax.vmap(lambda *one: function(*one, *shared), axis_name=_TRIALS)
