@@ -207,7 +207,7 @@ class BaseExecutor:
             attendance.publish(self.progress, self.result.as_dict() if self.result else refusal)
 
         wanted, title = self._wanted_display, f"{self.mode} {self.model.name}"
-        display = terminal_display(title) if wanted is True else wanted or None
+        display = terminal_display(title) if wanted is True else None if wanted is False else wanted
         self._display = BackgroundDisplay(display, attendance.publish)
         stack.callback(self._display.close)
 
