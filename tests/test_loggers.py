@@ -1,5 +1,6 @@
 import struct
 import threading
+from collections import UserList
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ def test_tensorboard_gets_every_line_of_the_metrics(one_update_per_chunk):
 def test_a_blocked_logger_holds_up_no_chunk_and_a_failing_one_no_run(one_update_per_chunk):
     trained, told = threading.Event(), Notices()
 
-    class Blocked(list):
+    class Blocked(UserList):
         def log(self, record):
             assert trained.wait(300)
             self.append((record["seed"], record["steps"]))

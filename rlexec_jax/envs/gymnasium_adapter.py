@@ -109,7 +109,8 @@ class GymnasiumBatch:
 
     def close(self) -> None:
         if not self._busy:
-            with suppress(Interrupted):
+            # The run's result is worth more than an error in tidying up.
+            with suppress(Interrupted, Exception):
                 self.run(lambda: [env.close() for env in self._envs])
         self._jobs.put(None)
 
