@@ -31,7 +31,7 @@ class Samples(NamedTuple):
 
 
 class PQN(OnPolicyAgent):
-    learning_rate: NonNegativeFloat = 1e-3
+    learning_rate: NonNegativeFloat = 2e-3
     q_lambda: Fraction = 0.9
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.05

@@ -20,6 +20,7 @@ from rlexec_jax.networks.soft_actor_critic import SoftActorCritic
 
 # With fewer samples each, devices wait for one another more than they work.
 _FEWEST_SAMPLES = 128
+_MOST_SAMPLES = 2**28
 
 
 class Losses(NamedTuple):
@@ -107,6 +108,11 @@ class SAC(NeuralAgent):
         return max(1, min(available, self.num_envs, self.batch_size // _FEWEST_SAMPLES))
 
     def init(self, key: jax.Array) -> State:
+        if self.num_steps * self.updates_per_step * self.batch_size > _MOST_SAMPLES:
+            raise BadInput(
+                f"agent.num_steps x agent.updates_per_step x agent.batch_size = {self.num_steps} x "
+                f"{self.updates_per_step} x {self.batch_size}: must be at most {_MOST_SAMPLES:,}"
+            )
         params = self._first_params(key) | {"log_temperature": jnp.log(self.initial_temperature)}
         state = self._first_state(params, Losses)
         state = state._replace(memory=Memory(self._empty_replay(), jnp.zeros(0)))
