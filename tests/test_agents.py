@@ -11,6 +11,7 @@ import pytest
 from flax import struct
 from gymnax.environments import spaces
 from support import ROOT, StopsAt, assert_same_bits, config, json_lines, run, saved
+from test_device import lowered_for
 from toys import Probe, ProbeParams
 
 from rlexec_jax import PPO, BadInput, RLExecutor
@@ -19,9 +20,10 @@ from rlexec_jax.agents.sac import SAC
 from rlexec_jax.config.agents import choose_agent
 from rlexec_jax.config.loading import load_config
 from rlexec_jax.executors import training
+from rlexec_jax.networks import fused
 
 # Four devices divide neither these environments nor SAC's minibatch.
-ENVS = 16
+ENVS = 14
 ROLLOUT = 8 * ENVS
 
 
@@ -210,6 +212,16 @@ def test_four_devices_learn_what_one_does_and_stay_equal(kind, monkeypatch, one_
     for leaf in jax.tree.leaves(states[-1].agent.weights):
         assert len(leaf.addressable_shards) == 4
         assert len({np.asarray(shard.data).tobytes() for shard in leaf.addressable_shards}) == 1
+
+
+@pytest.mark.parametrize(("kind", "env"), [("sac", "Pendulum-v1"), ("pqn", "Breakout-MinAtar")])
+def test_training_lowers_for_a_gpu_and_only_sac_takes_the_fused_kernel(kind, env, monkeypatch):
+    monkeypatch.setattr(fused, "device_problem", lambda device: None)
+    settings = config(env, 4096, 64, {"kind": kind}, network="fused", devices=1)
+    lowered = lowered_for("cuda", settings, monkeypatch)
+    assert not any(word in lowered for word in ("callback", "infeed", "outfeed", ".sort"))
+    covered = kind == "sac" and not fused.why_not((4, 64, 64, 2), "relu")
+    assert ("mosaic_gpu" in lowered) == covered
 
 
 class Unbounded(Probe):
