@@ -12,14 +12,14 @@ from flax import struct
 from gymnax.environments import spaces
 from support import ROOT, StopsAt, assert_same_bits, config, json_lines, run, saved
 from test_device import lowered_for
-from toys import Probe, ProbeParams
+from toys import Probe, ProbeParams, State
 
-from rlexec_jax import PPO, BadInput, RLExecutor
-from rlexec_jax.agents.pqn import PQN
-from rlexec_jax.agents.sac import SAC
+from rlexec_jax import PPO, PQN, SAC, BadInput, RLExecutor
+from rlexec_jax.bench.peers import rejax_agents
 from rlexec_jax.config.agents import choose_agent
 from rlexec_jax.config.loading import load_config
-from rlexec_jax.executors import training
+from rlexec_jax.config.tasks import build_task
+from rlexec_jax.executors import run_record
 from rlexec_jax.networks import fused
 
 # Four devices divide neither these environments nor SAC's minibatch.
@@ -32,6 +32,7 @@ class TaskParams(ProbeParams):
     terminates_after: int = 1
     always_one: float = 0.0
     broken: float = 0.0
+    spread: float = 1.0
 
 
 class Task(Probe):
@@ -42,8 +43,8 @@ class Task(Probe):
         return TaskParams()
 
     def reset_env(self, key, params):
-        observation, state = super().reset_env(key, params)
-        return jnp.where(state.position < params.broken, jnp.nan, observation), state
+        state = State(0, params.spread * jax.random.uniform(key))
+        return jnp.where(state.position < params.broken, jnp.nan, self.view(state)), state
 
     def step_env(self, key, state, action, params):
         observation, state, reward, terminated, info = super().step_env(key, state, action, params)
@@ -123,16 +124,15 @@ def test_it_learns_within_bounds_that_differ_by_dimension(kind):
 
 @every_agent
 def test_inference_is_greedy_and_changes_nothing(kind):
-    """With these settings, training acts at random to the end."""
-    noisy = {"ppo": {"entropy_coefficient": 0.5}, "sac": {"target_entropy": 0.5}}
-    settings = task(kind, 200, **noisy.get(kind, {"epsilon_end": 1}))
-    assert run(settings).mean_return < -0.1
+    """Every episode is the same, so only exploration could vary the reward."""
+    settings = task(kind, 4, params={"spread": 0}, **{"epsilon_end": 1} if kind == "pqn" else {})
+    run(settings)
     before = saved()
     settings["env"]["termination"] = "failure"
     settings["executor"]["maximum_inference_steps"] = 100
-    result = run(settings, "infer")
+    result = run(settings, "infer", trace="trace.jsonl")
     assert (result.finish, result.episodes) == ("limit", 100)
-    assert result.mean_return > -0.07
+    assert len({line["reward"] for line in json_lines("trace.jsonl")}) == 1
     assert_same_bits(saved(), before)
 
 
@@ -186,7 +186,7 @@ def test_a_new_run_starts_from_the_saved_weights(kind):
 
 @every_agent
 def test_four_devices_learn_what_one_does_and_stay_equal(kind, monkeypatch, one_update_per_chunk):
-    states, save = [], training.Training._save
+    states, save = [], run_record.RunRecord._save
 
     def keep(self, state, progress):
         states.append(state)
@@ -196,7 +196,7 @@ def test_four_devices_learn_what_one_does_and_stay_equal(kind, monkeypatch, one_
         params = {"max_steps_in_episode": 5, "terminates_after": 1000, "broken": 0.02}
         return task(kind, 6, model, devices, params, raw=1, learning_rate=learning_rate)
 
-    monkeypatch.setattr(training.Training, "_save", keep)
+    monkeypatch.setattr(run_record.RunRecord, "_save", keep)
     run(descent("untrained", 1, learning_rate=0))
     run(descent("one", 1))
     for devices, rollouts in ((4, 2), (1, 4)):
@@ -278,6 +278,25 @@ def test_the_manual_has_every_key_with_its_defaults(kind, cls):
     assert stated("For a problem") == cls.defaults_for_problems
     traced = {path[0].name for path, _ in jax.tree.leaves_with_path(choice.agent)}
     assert {row[0] for row in rows if row[header.index("Traced")]} == traced
+
+
+@pytest.mark.parametrize(("kind", "env"), [("sac", "Pendulum-v1"), ("pqn", "CartPole-v1")])
+def test_the_benchmark_gives_rejax_networks_of_the_same_size(kind, env):
+    loaded = load_config(config(env, agent={"kind": kind, "hidden": [7, 9, 11]}))
+    choice, data = choose_agent(loaded), build_task(loaded).env_data
+    ours = choice.agent.replace(
+        observation_space=data.observation_space, action_space=data.action_space
+    )
+    peer = rejax_agents.build(data, choice.settings, 4, 4096).algorithm
+
+    def theirs(key):
+        state = vars(peer.init_state(key))
+        return [part.params for name, part in state.items() if name.endswith("_ts")]
+
+    def size(params_for):
+        return sum(x.size for x in jax.tree.leaves(jax.eval_shape(params_for, jax.random.key(0))))
+
+    assert size(theirs) == size(lambda key: ours.init(key).weights.params)
 
 
 @pytest.mark.slow
