@@ -101,11 +101,12 @@ def inference_seconds(client: Client, page: Page, url: str) -> dict[str, Any]:
     for gain in range(1600, 2100, 100):
         page.get_by_label("gain min").fill(str(gain))
         time.sleep(1)
-        shown.append(page.evaluate(_PRESS_AND_WAIT, f"≥ {gain}") / 1000)
+        shown.append(page.evaluate(_PRESS_AND_WAIT, f"\N{NO-BREAK SPACE}{gain}") / 1000)
     return {"first": served[0], "warm": served[1:], "warm_from_press_to_page": shown}
 
 
-_PRESS_AND_WAIT = """wanted => new Promise(done => {
+_PRESS_AND_WAIT = """wanted => new Promise((done, fail) => {
+  setTimeout(() => fail(new Error("the page did not show the targets satisfied")), 30000);
   const start = performance.now();
   new MutationObserver(() => {
     const text = document.getElementById("panels").textContent;

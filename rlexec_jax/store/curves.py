@@ -91,7 +91,7 @@ class LoggedCurves:
             if isinstance(key, int) and "steps" in line and self._only in (None, key):
                 self._curves[key].add(line)
 
-    def _first_of(self, file: BinaryIO, value: int, start: int, end: int) -> int:
+    def _first_of(self, file: BinaryIO, value: float, start: int, end: int) -> int:
         """The offset of the first line with that value or a higher one."""
 
         def value_at(offset: int) -> float:

@@ -21,8 +21,8 @@ _LISTED = ("key", "model", "mode", "run", "origin", "started", "active", "status
 
 def new_view(key: str, model: str, mode: str, started: float, **more: Any) -> View:
     """`status` is a phase while the run is `active`; then a finish, or "killed"."""
-    empty = {"run": None, "origin": None, "active": False, "message": None, "notices": []}
-    tables = {"figures": {}, "targets": [], "settings": {}}
+    empty: View = {"run": None, "origin": None, "active": False, "message": None, "notices": []}
+    tables: View = {"figures": {}, "targets": [], "settings": {}}
     return {"key": key, "model": model, "mode": mode, "started": started} | empty | tables | more
 
 

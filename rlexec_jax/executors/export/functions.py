@@ -101,7 +101,7 @@ def _greedy(pairing: Pairing, weights: Any) -> Callable[..., Any]:
     nothing = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), pairing.layout.start.info)
 
     def act(observation: Any, info: Any = None, key: Any = None) -> Any:
-        words = np.zeros(2, np.uint32) if key is None else key
+        words = jnp.zeros(2, np.uint32) if key is None else key
         noise = agent.draw_noise(jax.random.wrap_key_data(words, impl="threefry2x32"))
         known, held = jax.tree.map(jnp.asarray, (nothing | (info or {}), weights))
         action, _ = pairing.agent_env.compute_action(held, observation, known, noise, True)
@@ -115,7 +115,7 @@ def _needed(act: Callable[..., Any], observation: Any, optional: dict[str, Any])
     inputs = (observation, optional["info"], optional["key"])
     kept = set(jax.export.export(jax.jit(act))(*inputs).module_kept_var_idx)
     leaves, structure = jax.tree.flatten(inputs)
-    _, info, key = structure.unflatten(index in kept for index in range(len(leaves)))
+    _, info, key = jax.tree.unflatten(structure, [index in kept for index in range(len(leaves))])
     used = {name: x for name, x in optional["info"].items() if any(jax.tree.leaves(info[name]))}
     return ({"info": used} if used else {}) | ({"key": optional["key"]} if key else {})
 
