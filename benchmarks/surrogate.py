@@ -18,9 +18,8 @@ from rlexec_jax.config.loading import load_config
 CONFIG = Path(__file__).parents[1] / "configs/ngspice/opamp.toml"
 TARGETS = load_config(CONFIG).problem.targets
 SINGLE_SETS = 20
-# CMA-ES is given this many simulations to show that a set is feasible.
-POPULATION, GENERATIONS = 12, 150
-UNLIMITED = {"executor.maximum_evaluations": 10**8}
+# To show which sets are feasible, CMA-ES has this many simulations a set, shared among them.
+POPULATION, SIMULATIONS_A_SET = 12, 880
 
 
 class Optuna(rl.BaseExecutor):
@@ -83,8 +82,9 @@ def report(title: str, result: rl.Result, wanted: np.ndarray, feasible: np.ndarr
 def feasibility(folder: Path, wanted: np.ndarray) -> np.ndarray:
     file = folder / f"feasible-{len(wanted)}.npy"
     if not file.exists():
-        table = {"kind": "cmaes", "population": POPULATION, "maximum_inference_steps": GENERATIONS}
-        np.save(file, met(run("infer", folder / "cmaes", {"executor": table} | UNLIMITED, wanted)))
+        budget = SIMULATIONS_A_SET * len(wanted)
+        table = {"kind": "cmaes", "population": POPULATION, "maximum_evaluations": budget}
+        np.save(file, met(run("infer", folder / "cmaes", {"executor": table}, wanted)))
     feasible = np.load(file)
     print(f"CMA-ES meets {feasible.sum()} of {len(wanted)} drawn sets", flush=True)
     return feasible
@@ -100,17 +100,17 @@ def trained(folder: Path, wanted: np.ndarray, feasible: np.ndarray) -> None:
 def policy(folder: Path, wanted: np.ndarray, feasible: np.ndarray) -> None:
     agent = {"executor.kind": "rl"}
     print(f"PPO takes {run('train', folder / 'trained', agent).steps:,} steps on the ensemble")
-    limits = UNLIMITED | {"executor.maximum_inference_steps": 100}
+    limits = {"executor.maximum_inference_steps": 100, "executor.maximum_evaluations": 10**6}
     report("PPO", run("infer", folder / "trained", agent | limits, wanted), wanted, feasible)
 
 
 def single(wanted: np.ndarray) -> None:
     """Each run has an empty model, and every call of the simulator counts."""
     contenders = {
-        "surrogate": ({"kind": "surrogate"}, 1000),
-        "cmaes": ({"kind": "cmaes"}, 1000),
-        "cmaes, population 9": ({"kind": "cmaes", "population": 9}, 1000),
-        "Optuna": ({"kind": Optuna}, 400),
+        "surrogate": ({"kind": "surrogate"}, 600),
+        "cmaes": ({"kind": "cmaes"}, 600),
+        "cmaes, population 9": ({"kind": "cmaes", "population": 9}, 600),
+        "Optuna": ({"kind": Optuna}, 300),
     }
     for title, (table, most) in contenders.items():
         counts = []
