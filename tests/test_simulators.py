@@ -137,7 +137,7 @@ def test_only_real_numbers_are_measurements():
 def test_each_kind_of_failure_costs_one_call_and_has_its_own_words():
     failures = {
         "hang": "timed out: a call took over 2 s",
-        "abort": "crashed (Aborted)\nchatter\nmore chatter\nthe licence is gone",
+        "abort": "the licence is gone\nFatal Python error: Aborted",
         "exit": "SystemExit: 3",
         "raise": "ValueError: no convergence (world.py, line 26)\nat node 7",
         "tool": "mesh is broken",

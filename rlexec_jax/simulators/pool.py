@@ -11,7 +11,7 @@ import sys
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
@@ -101,7 +101,7 @@ class Pool:
 
     def run(
         self, calls: Sequence[Inputs], fresh: bool, allowed: Callable[[], int]
-    ) -> Iterator[list[Outcome]]:
+    ) -> Generator[list[Outcome], None, None]:
         """What has arrived, often, and also when nothing has. Closing it kills the busy workers.
 
         A worker gets at most `allowed()` calls at a time. At 0 it ends after the calls in hand.
