@@ -33,6 +33,7 @@ class HostServices:
     resources: ExitStack
     should_stop: Callable[[], bool]
     update_display: Callable[..., None]
+    notify: Callable[[str], None]
 
 
 def open_meter(config: Config, problem: Problem, services: HostServices) -> HostMeter:
@@ -53,6 +54,12 @@ def open_meter(config: Config, problem: Problem, services: HostServices) -> Host
         ),
     )
     services.resources.callback(simulator.close)
+
+    @services.resources.callback
+    def tell_what_was_not_kept() -> None:
+        if simulator.cache_problem:
+            services.notify(f"This run's evaluations were not kept: {simulator.cache_problem}")
+
     services.update_display(evaluations=0)
     meter = HostMeter(problem, simulator, world, workers)
     shapes = _probe(meter, list(table.targets))

@@ -107,10 +107,10 @@ class BaseExecutor:
         if self._context is None:
             config, model = self.config, self.model
             services = HostServices(
-                model, self._resources, self.is_stop_requested, self.update_display
+                model, self._resources, self.is_stop_requested, self.update_display, self.notify
             )
             task = build_any_task(config, self.mode == "infer", services)
-            search = task.meter and Search(config, task.meter, model, *self._files)
+            search = Search(config, task.meter, model, *self._files) if task.meter else None
             self._context = OptimizationContext(config, self.mode, model, task, self, search)
         return self._context
 

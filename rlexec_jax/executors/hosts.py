@@ -41,6 +41,7 @@ def join_hosts(
         if local
         else os.getenv("JAX_COORDINATOR_BIND_ADDRESS"),
     )
+    least(0)  # The first exchange gives up after 30 s, so it comes while all are in step.
 
 
 def are_several() -> bool:

@@ -125,7 +125,19 @@ class Checkpoints:
 
 
 def _checkpointer() -> Any:
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+    """For this process alone: by default Orbax waits for all the others of a run."""
+    own = ocp.multihost.process_index()
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
+    registry = ocp.DefaultCheckpointHandlerRegistry()
+    for handler, kinds in (
+        (ocp.JsonCheckpointHandler(**alone), (ocp.args.JsonSave, ocp.args.JsonRestore)),
+        (ocp.PyTreeCheckpointHandler(**alone), (ocp.args.PyTreeSave, ocp.args.PyTreeRestore)),
+    ):
+        for kind in kinds:
+            registry.add(None, kind, handler)
+    options = ocp.CompositeOptions(**alone)
+    handler = ocp.CompositeCheckpointHandler(handler_registry=registry, composite_options=options)
+    return ocp.Checkpointer(handler, **alone)
 
 
 def _number(path: Path, part: str) -> int:

@@ -52,7 +52,7 @@ def _find(model: Model, which: str) -> tuple[SweepFolder, dict[str, Any], Trial]
         results = folder.results()
         if not results:
             continue
-        number = (results["best"] or {}).get("trial") if which == "best" else int(which)
+        number = (results["best"] or {"trial": -1})["trial"] if which == "best" else int(which)
         trial = folder.recorded().get(number)
         if trial and trial.finish == "error":
             raise BadInput(f"--trial {which}: that trial failed: {trial.message}")
