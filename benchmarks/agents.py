@@ -17,7 +17,7 @@ CONFIGS = HERE.parent / "configs"
 def scored(name: str, steps: int) -> Case:
     """Each run gives both a rate and a score."""
     config = CONFIGS / f"{name}.toml"
-    return Case(name, config, parts=("training", "score"), peers=("rejax",), steps=steps)
+    return Case(name, config, parts=("training", "score"), peers=("rejax",), repeats=2, steps=steps)
 
 
 GROUPS = {

@@ -175,8 +175,8 @@ class SAC(NeuralAgent):
     def _empty_replay(self) -> Replay:
         space = self.observation_space
         seen = space.join(map(_as_stored, space.parts()))
-        number, flag = jax.ShapeDtypeStruct((), jnp.float32), jax.ShapeDtypeStruct((), bool)
-        sample = jax.ShapeDtypeStruct((self._actions,), jnp.float32)
+        number, flag = jnp.float32(0), jnp.bool_(False)
+        sample = jnp.zeros(self._actions, jnp.float32)
         rollouts = -(-self.buffer_size // (self._real_envs * self.num_steps))
         step = Step(seen, sample, number, seen, flag, flag)
         return Replay.empty(step, self.num_envs, rollouts * self.num_steps)

@@ -15,7 +15,9 @@ class Norm(NamedTuple):
 
 
 def of_rows(rows: jax.Array, norm: Norm) -> jax.Array:
-    return jax.nn.standardize(rows, epsilon=_EPSILON, algorithm="stable") * norm.scale + norm.offset
+    rows = rows - rows.mean(axis=-1, keepdims=True)
+    unit = rows * jax.lax.rsqrt(jnp.square(rows).mean(axis=-1, keepdims=True) + _EPSILON)
+    return unit * norm.scale + norm.offset
 
 
 def centred(layer: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
