@@ -47,7 +47,7 @@ class BackgroundDisplay:
             closing = self._closing.wait(_REFRESH_SECONDS)
             self._publish(self._progress)
             try:
-                if self._display:
+                if self._display is not None:
                     self._refresh(self._display, closing)
             except OSError:  # A closed terminal or pipe ends the display, not the run.
                 self._display = None

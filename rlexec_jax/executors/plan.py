@@ -176,8 +176,9 @@ def describe_size(pairing: Pairing) -> str:
     agent = pairing.agent
     steps = "agent.num_steps" if hasattr(agent, "num_steps") else "steps_per_update"
     sizes = {"env.num_envs": agent.num_envs, steps: agent.steps_per_update}
-    if hidden := getattr(agent, "hidden", None):
-        sizes["agent.hidden"] = as_stored(hidden)
+    for name in ("hidden", "buffer_size", "batch_size"):
+        if hasattr(agent, name):
+            sizes[f"agent.{name}"] = as_stored(getattr(agent, name))
     return ", ".join(f"{key} = {value}" for key, value in sizes.items())
 
 
