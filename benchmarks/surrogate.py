@@ -108,8 +108,8 @@ def single(wanted: np.ndarray) -> None:
     """Each run has an empty model, and every call of the simulator counts."""
     contenders = {
         "surrogate": ({"kind": "surrogate"}, 600),
-        "cmaes": ({"kind": "cmaes"}, 600),
         "cmaes, population 9": ({"kind": "cmaes", "population": 9}, 600),
+        "cmaes, population 5": ({"kind": "cmaes", "population": 5}, 600),
         "Optuna": ({"kind": Optuna}, 300),
     }
     for title, (table, most) in contenders.items():
