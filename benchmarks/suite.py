@@ -1,6 +1,6 @@
 """The cases behind docs/performance.md. Results go to benchmarks/results/.
 
-Usage: python benchmarks/suite.py [rates] [overheads] [time_to_score] [learning] [gpu]
+Usage: python benchmarks/suite.py [rates] [overheads] [time_to_score] [learning] [gymnasium] [gpu]
 """
 
 import sys
@@ -57,6 +57,17 @@ GROUPS = {
         learning("cartpole", 2**16),
         learning("pendulum", 2**19),
         learning("breakout", 2**19),
+    ],
+    "gymnasium": [
+        Case(
+            f"Gymnasium's CartPole-v1 x {num_envs}",
+            SAME_WORK,
+            {"env": {"gymnasium": "CartPole-v1"}, "env.num_envs": num_envs} | more,
+            ("training",),
+            ("sb3",),
+            steps=steps,
+        )
+        for num_envs, steps, more in ((8, 2**15, {"agent.num_steps": 256}), (256, 2**18, {}))
     ],
     "gpu": [
         rate("CartPole-v1", num_envs, more | {"executor.network": network}, f", {network}")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -179,3 +180,15 @@ def test_due_saves_merge_while_saving_would_take_too_much_of_the_run():
         now[0] += 1
     saver.close()
     assert 10 < len(written) <= 0.05 * now[0]
+
+
+def test_a_model_of_format_1_opens_and_its_stopped_run_goes_on():
+    """The archive and the figures are those of version 0.1.0, which then went on itself."""
+    with tarfile.open(Path(__file__).with_name("data") / "model_format_1.tar.gz") as archive:
+        archive.extractall("models", filter="data")
+    settings = config("CartPole-v1", 2048, 16, small_ppo()) | {"eval": {"num_envs": 4}}
+    assert run(settings, "eval").mean_return == 9.25
+    rest = run(settings)
+    assert (rest.details["run"], rest.steps, rest.episodes) == (1, 2048, 83)
+    first_row = saved()["weights/params/actor/kernel_0"][0, :3]
+    assert first_row == pytest.approx([-0.42535156, -0.06039455, -0.2694094], abs=1e-4)

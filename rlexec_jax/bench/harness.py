@@ -33,7 +33,10 @@ def benchmark(cases: Iterable[Case], notify: Callable[[str], None] = print) -> d
 
 
 def _check(case: Case) -> None:
-    if load_config(case.config, case.overrides).executor.kind != "rl":
+    config = load_config(case.config, case.overrides)
+    if config.problem and config.on_host:
+        raise BadInput("problem.world: the benchmark repeats its runs, so it takes no host world")
+    if config.executor.kind != "rl":
         raise BadInput('executor.kind: the benchmark times training, so it must be "rl"')
     for names, known, kind in ((case.parts, PARTS, "part"), (case.peers, PEERS, "peer")):
         for name in set(names).difference(known):

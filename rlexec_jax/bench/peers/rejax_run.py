@@ -8,6 +8,7 @@ import jax
 
 from rlexec_jax.bench.peers import rejax_agents
 from rlexec_jax.bench.peers.work import Work
+from rlexec_jax.bench.processes import refuse
 from rlexec_jax.config.tasks import build_task
 from rlexec_jax.core.agent import Agent
 
@@ -32,6 +33,8 @@ def _score(work: Work, peer: rejax_agents.Peer, state: Any) -> float | None:
 
 def main() -> None:
     work = Work()
+    if work.config.on_host:
+        refuse("it takes only gymnax tasks")
     env_data, num_envs = build_task(work.config).env_data, work.config.env.num_envs
     assert num_envs and work.steps
     peer = rejax_agents.build(env_data, work.agent, num_envs, work.steps)

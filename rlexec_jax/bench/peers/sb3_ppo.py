@@ -18,7 +18,7 @@ _ACTIVATIONS = {"tanh": "Tanh", "relu": "ReLU", "swish": "SiLU", "gelu": "GELU",
 
 
 def _environments(work: Work, size: Any, seed: int) -> Any:
-    environments = make_vec_env(work.config.env.id, size, seed)
+    environments = make_vec_env(work.config.env.id or work.config.env.gymnasium, size, seed)
     observations, rewards = work.agent["normalize_observations"], work.agent["normalize_rewards"]
     return VecNormalize(
         environments, norm_obs=observations, norm_reward=rewards, gamma=work.agent["gamma"]
@@ -29,7 +29,7 @@ def _model(work: Work) -> Any:
     env, agent = work.config.env, work.agent
     if agent["kind"] != "ppo":
         refuse("only PPO is compared")
-    if env.id not in gymnasium.registry or env.params or env.options:
+    if (env.id or env.gymnasium) not in gymnasium.registry or env.params or env.options:
         refuse("Gymnasium has no such task")
 
     def learning_rate(remaining: Any) -> float:
