@@ -55,7 +55,7 @@ class _Followed:
         source = self.source
         if isinstance(source, Run):
             result = source.result
-            return source.progress, result and result.as_dict()
+            return source.progress, result.as_dict() if result else None
         source.refresh()
         if source.progress.steps:
             self.curve.add(vars(source.progress))
@@ -175,7 +175,7 @@ class Board:
         return (followed and not followed.view["active"] and followed.stored_as) or key
 
     def _with_charts(self, view: View) -> View:
-        followed = self._followed.get(view.get("followed_as", view["key"]))
+        followed = self._followed.get(view.get("followed_as") or view["key"])
         if followed is None or followed.stored_as:
             view = self._archive.with_charts(Model(self._project.models, view["model"]), view)
             # An executor may keep no metrics.
@@ -186,7 +186,7 @@ class Board:
         return view | {"charts": charts}
 
     def _stored(self) -> dict[str, View]:
-        views = {}
+        views: dict[str, View] = {}
         for model in all_models(self._project.models):
             # One damaged model must not hide the others.
             with suppress(*_DAMAGE):
