@@ -78,7 +78,9 @@ class HostDriver:
             weights = pairing.agent.weights(agent_state)
             proposal, asked = _propose(pairing, weights, None, batch, draws, time)
             stepped, answers = self._simulate(pairing, None, batch, proposal, asked)
-            agent_state, batch = _experience(pairing, agent_state, stepped, answers)
+            changes, batch = _experience(pairing, agent_state, stepped, answers)
+            leaves, structure = jax.tree.flatten(agent_state)
+            agent_state = structure.unflatten([changes.get(n, x) for n, x in enumerate(leaves)])
             steps.append((stepped.transition, stepped.record))
         # The steps that fill up a last, partial rollout are neither counted nor learned from.
         steps += steps[-1:] * (size - length)
@@ -165,9 +167,12 @@ def _begun(pairing: Pairing, batch: step.Batch, answers: Any) -> step.Batch:
 @jax.jit
 def _experience(
     pairing: Pairing, agent_state: Any, stepped: step.Stepped, answers: Any
-) -> tuple[Any, step.Batch]:
-    agent_state = training.experience(pairing, agent_state, stepped.transition)
-    return agent_state, _restarted(pairing, stepped, answers).batch
+) -> tuple[dict[int, jax.Array], step.Batch]:
+    """Only the leaves that change: to return the others would copy them, a replay buffer too."""
+    experienced = training.experience(pairing, agent_state, stepped.transition)
+    pairs = zip(*map(jax.tree.leaves, (experienced, agent_state)), strict=True)
+    changes = {number: new for number, (new, old) in enumerate(pairs) if new is not old}
+    return changes, _restarted(pairing, stepped, answers).batch
 
 
 @jax.jit

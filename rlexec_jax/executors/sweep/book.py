@@ -114,6 +114,8 @@ class Book:
         ranked = []
         for standing in self.standings(len(self.shares)):
             low, high = ranking.confidence_interval(standing.scores) if finish else (None, None)
+            if low is not None and high is not None and self.metric == "success_rate":
+                low, high = max(low, 0.0), min(high, 1.0)
             described = ranking.describe_standing(standing, self.settings[standing.index].trials)
             ranked.append(described | {"low": low, "high": high})
         scored = [setting for setting in ranked if setting["score"] is not None]
