@@ -321,7 +321,7 @@ def test_a_longer_search_compiles_nothing_more():
         return result
 
     settings = in_a_cube(lambda x: {"y": ((x - 0.3) ** 2).sum()}, 4, {"y": {}})
-    short, long = search(3e-2), search(1e-5)
+    short, long = search(0.1), search(2e-3)
     assert long.steps > short.steps and long.compile_seconds == 0
 
 

@@ -4,7 +4,6 @@ The last output is the logit of a failure; the others are numbers of about unit 
 """
 
 import functools
-import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -43,13 +42,13 @@ def untrained(random: np.random.Generator, members: int, sizes: list[int]) -> En
     """`sizes` runs from the inputs to the numbers."""
     sizes = [*sizes[:-1], sizes[-1] + 1]
     gains = [1.4] * (len(sizes) - 2) + [0.3]
-    layers = tuple(
-        Layer(
-            np.float32(random.normal(0, gain / np.sqrt(inputs), (members, inputs, outputs))),
-            np.zeros((members, outputs), np.float32),  # type: ignore[arg-type]
-        )
-        for gain, (inputs, outputs) in zip(gains, itertools.pairwise(sizes), strict=True)
-    )
+
+    def layer(gain: float, inputs: int, outputs: int) -> Layer:
+        kernel: Any = random.normal(0, gain / np.sqrt(inputs), (members, inputs, outputs))
+        bias: Any = np.zeros((members, outputs), np.float32)
+        return Layer(kernel.astype(np.float32), bias)
+
+    layers = tuple(map(layer, gains, sizes, sizes[1:]))
     return Ensemble(layers, np.zeros((members, sizes[0], sizes[-1]), np.float32))
 
 

@@ -18,7 +18,7 @@ class Damaged(ValueError):
 
 def write_arrays(path: Path, description: dict[str, Any], arrays: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    contents = arrays | {_DESCRIPTION: np.array(strict_json(description))}
+    contents: dict[str, Any] = arrays | {_DESCRIPTION: np.array(strict_json(description))}
     with replacing(path) as file:
         np.savez(file.buffer, **contents)
 

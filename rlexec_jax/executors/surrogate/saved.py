@@ -51,7 +51,9 @@ def load(context: OptimizationContext) -> Saved | None:
         return None
     like = untrained(context, samples.take(slice(1)))
     leaves = [arrays[name] for name in trees.named_leaves(like)]
-    return Saved(jax.tree.structure(like).unflatten(leaves), samples, description["drawn"])
+    return Saved(
+        jax.tree.unflatten(jax.tree.structure(like), leaves), samples, description["drawn"]
+    )
 
 
 def _answers_alike(context: OptimizationContext, samples: Samples) -> bool:
