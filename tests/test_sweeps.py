@@ -285,4 +285,4 @@ def test_a_seed_that_diverged_counts_as_the_worst_score():
         return [Trial(0, {}, 0, "limit" if s else "error", scores=[s] if s else []) for s in scores]
 
     ranked = ranking.standings([trials(9, None), trials(None, None), trials(6, 6), trials(1, 3)], 1)
-    assert [(row.index, row.score) for row in ranked] == [(2, 6), (0, 5), (3, 2), (1, None)]
+    assert [(row.setting, row.score) for row in ranked] == [(2, 6), (0, 5), (3, 2), (1, None)]

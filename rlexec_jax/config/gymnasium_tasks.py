@@ -41,15 +41,14 @@ def build_gymnasium_task(config: Config, services: HostServices) -> Task:
         env = side.first()
     if not isinstance(env, gymnasium.Env):
         raise BadInput(f"{subject}: should give a gymnasium.Env, not {type(env).__name__}")
-    spaces = [
-        convert(getattr(env, role, None), role) for role in ("observation_space", "action_space")
-    ]
+    seen = convert(getattr(env, "observation_space", None), "observation_space")
+    actions = convert(getattr(env, "action_space", None), "action_space")
     with blame(f"{subject}: reset or step failed"):
         info = side.run(_first_info, env)
     termination = table.termination or _meaning_of_termination(env.unwrapped)
     side.termination_is_success = termination == "success"
-    remote = Remote(*spaces, side.termination_is_success or "success" in info)
-    env_data = EnvData(remote, f"{name} (Gymnasium)", *spaces, termination)
+    remote = Remote(seen, actions, side.termination_is_success or "success" in info)
+    env_data = EnvData(remote, f"{name} (Gymnasium)", seen, actions, termination)
     settings = {"gymnasium": name, "options": table.options, "termination": termination}
     return Task(env_data, settings, host=side)
 

@@ -81,9 +81,7 @@ def evaluate(
             limit = f"eval.maximum_steps = {table.maximum_steps}"
             if context.out_of_evaluations:
                 calls = context.config.executor.maximum_evaluations
-                limit = (
-                    f"executor.maximum_evaluations = {calls}; lower eval.num_envs"
-                )
+                limit = f"executor.maximum_evaluations = {calls}; lower eval.num_envs"
             message = f"the episodes did not end within {limit}"
             context.finish_optimization(Finish.ERROR, message)
         return

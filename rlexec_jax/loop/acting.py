@@ -60,7 +60,8 @@ class Latch(NamedTuple):
     def stepping(self, size: int) -> jax.Array:
         return jnp.full(size, ~self.succeeded)
 
-    restarting = stepping
+    def restarting(self, size: int) -> jax.Array:
+        return self.stepping(size)
 
     def after(self, stepped: step.Stepped) -> "Latch":
         record = stepped.record
@@ -107,7 +108,8 @@ class Tally(NamedTuple):
     def stepping(self, size: int) -> jax.Array:
         return self.remaining > 0
 
-    restarting = stepping
+    def restarting(self, size: int) -> jax.Array:
+        return self.stepping(size)
 
     def after(self, stepped: step.Stepped) -> "Tally":
         record = stepped.record

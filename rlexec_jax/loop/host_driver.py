@@ -80,7 +80,8 @@ class HostDriver:
             stepped, answers = self._simulate(pairing, None, batch, proposal, asked)
             changes, batch = _experience(pairing, agent_state, stepped, answers)
             leaves, structure = jax.tree.flatten(agent_state)
-            agent_state = structure.unflatten([changes.get(n, x) for n, x in enumerate(leaves)])
+            leaves = [changes.get(number, leaf) for number, leaf in enumerate(leaves)]
+            agent_state = jax.tree.unflatten(structure, leaves)
             steps.append((stepped.transition, stepped.record))
         # The steps that fill up a last, partial rollout are neither counted nor learned from.
         steps += steps[-1:] * (size - length)

@@ -1,5 +1,6 @@
 """Where a run lives: its environments, or a sweep's trials, split over devices; all else copied."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -152,7 +153,7 @@ def placed_chunk(
     agent = _padded(pairing.agent, placement.padding).replace(device_axis=AXIS)
     pairing = pairing.replace(agent_data=pairing.agent_data.replace(agent=agent))
     return on_each_device(
-        lambda *inputs: training.chunk(*inputs, trace_rows),
+        functools.partial(training.chunk, trace_rows=trace_rows),
         placement,
         (pairing, state, limit, steps),
         (specs(state), COPIED),

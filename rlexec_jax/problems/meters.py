@@ -1,6 +1,6 @@
 """How the host measures designs: by the world on the device, or by a simulator's workers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -135,7 +135,8 @@ class HostMeter(Meter):
 
     def call(self, inputs: list[dict[str, Any]], reserve: int = 0) -> list[Any]:
         """The simulator's results. `reserve` calls are kept back, to confirm a design with."""
-        simulator, results = self.simulator, []
+        simulator = self.simulator
+        results: list[Any] = []
         while len(results) < len(inputs):
             rest = inputs[len(results) :]
             room = simulator.remaining - reserve
@@ -148,7 +149,7 @@ class HostMeter(Meter):
             results += found
         return results
 
-    def _stack(self, results: list[Mapping[str, np.ndarray] | None]) -> Measurements:
+    def _stack(self, results: Sequence[Mapping[str, np.ndarray] | None]) -> Measurements:
         world = self.problem.world
         assert isinstance(world, OnHost)
         stacked = {}

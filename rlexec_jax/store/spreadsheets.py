@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,7 +79,7 @@ def read_sheet(
     return Sheet(names, lines, numbers, Style(separator, mark))
 
 
-def write_sheet(path: Path, columns: dict[str, Iterable[Any]], style: Style) -> None:
+def write_sheet(path: Path, columns: Mapping[str, Iterable[Any]], style: Style) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, float):
             return repr(value).replace(".", style.decimal_mark) if value == value else ""

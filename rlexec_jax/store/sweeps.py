@@ -54,7 +54,7 @@ class SweepFolder:
 
     def recorded(self) -> dict[int, Trial]:
         """Each trial's last record. A kill may have cut the last line short."""
-        trials = {}
+        trials: dict[int, Trial] = {}
         with suppress(FileNotFoundError, ValueError), self._journal_path.open("rb") as file:
             for line in file:
                 trials |= {

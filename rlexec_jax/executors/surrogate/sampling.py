@@ -102,7 +102,8 @@ def sobol_points(context: OptimizationContext, axes: int, first: int, count: int
 def drawn_targets(context: OptimizationContext, count: int, *stream: int) -> TargetSet:
     """In float64, in which a value that does not vary is exactly the configured one."""
     targets = context.problem.targets
-    key = jax.random.wrap_key_data(seed_words(context.config.seed, *stream), impl="threefry2x32")
+    seed = jax.numpy.asarray(seed_words(context.config.seed, *stream))
+    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
     drawn = jax.device_get(_draw(targets, jax.random.split(key, count)))
     sides = zip(targets.least, targets.most, drawn, strict=True)
     return TargetSet(*(np.where(least == most, least, x) for least, most, x in sides))
@@ -133,7 +134,8 @@ def _aimed_positions(context: OptimizationContext, saved: Saved, count: int) -> 
         np.full((_SAMPLES_AT_ONCE, REMEMBERED), -1),
         np.full(_SAMPLES_AT_ONCE, USUAL_RADIUS),
     )
-    scatter = np.exp(random.uniform(*np.log(_SCATTER), (count, 1)))
+    least, most = np.log(_SCATTER)
+    scatter = np.exp(random.uniform(least, most, (count, 1)))
     return random.normal(aims[np.arange(count) % len(aims)], scatter)
 
 

@@ -111,12 +111,12 @@ class Book:
 
     def publish(self, finish: str | None = None, message: str | None = None) -> dict[str, Any]:
         """The results as they stand. Only those with a finish have confidence intervals."""
-        ranked = []
+        ranked: list[dict[str, Any]] = []
         for standing in self.standings(len(self.shares)):
             low, high = ranking.confidence_interval(standing.scores) if finish else (None, None)
             if low is not None and high is not None and self.metric == "success_rate":
                 low, high = max(low, 0.0), min(high, 1.0)
-            described = ranking.describe_standing(standing, self.settings[standing.index].trials)
+            described = ranking.describe_standing(standing, self.settings[standing.setting].trials)
             ranked.append(described | {"low": low, "high": high})
         scored = [setting for setting in ranked if setting["score"] is not None]
         running = [s for s in ranked if s["score"] is None and s["mean_return"] is not None]

@@ -33,7 +33,8 @@ class SweepExecutor(BaseExecutor):
         **options: Any,
     ) -> None:
         """Each setting maps dotted keys to values. `options` are those of `BaseExecutor`."""
-        super().__init__(config, **{"mode": "sweep"} | options)
+        options.setdefault("mode", "sweep")
+        super().__init__(config, **options)
         if self.config.sweep is None:
             if settings is None:
                 raise BadInput("the configuration has no [sweep] table")

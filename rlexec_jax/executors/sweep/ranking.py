@@ -10,8 +10,7 @@ from rlexec_jax.store.sweeps import Trial
 
 
 class Standing(NamedTuple):
-    index: int
-    """Of the setting."""
+    setting: int
     rounds: int
     scores: list[float]
     """In the last of those rounds. A seed that diverged counts as the round's worst score."""

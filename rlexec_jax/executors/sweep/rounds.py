@@ -73,7 +73,7 @@ class Rounds:
     def _drop_the_weak(self, rounds_done: int) -> None:
         book = self._book
         kept = _survivors(len(book.settings), book.shares[0] / book.shares[rounds_done])
-        weak = [book.settings[standing.index] for standing in book.standings(rounds_done)[kept:]]
+        weak = [book.settings[standing.setting] for standing in book.standings(rounds_done)[kept:]]
         dropped = [trial for setting in weak for trial in setting.trials if not trial.finish]
         for trial in dropped:
             trial.finish, trial.dropped = Finish.LIMIT.value, True
