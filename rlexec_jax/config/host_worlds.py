@@ -58,7 +58,7 @@ def open_meter(config: Config, problem: Problem, services: HostServices) -> Host
     @services.resources.callback
     def tell_what_was_not_kept() -> None:
         if simulator.cache_problem:
-            services.notify(f"This run's evaluations were not kept: {simulator.cache_problem}")
+            services.notify(simulator.cache_problem)
 
     services.update_display(evaluations=0)
     meter = HostMeter(problem, simulator, world, workers)

@@ -21,7 +21,6 @@ from rlexec_jax.executors.reporting import Reporter, trace_rows
 from rlexec_jax.executors.result import DIVERGED_MESSAGE, STOPPED_MESSAGE, Finish
 from rlexec_jax.executors.run_record import RunRecord
 from rlexec_jax.executors.saved import WeightsChoice, saved_best
-from rlexec_jax.loop import training
 from rlexec_jax.loop.host_driver import HostDriver
 from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.placement import placed_chunk
@@ -118,9 +117,9 @@ class Training:
         plan = self._plan
         pairing, limit = jax.device_put((plan.pairing, Count.of(plan.limit)))
         driver = HostDriver(side, self._context.must_end, self._trace_rows)
-        with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
-            jax.eval_shape(training.chunk, pairing, plan.shapes, limit, np.int32(0))
         state = jax.device_put(self._with_saved(first_state(pairing, seed)))
+        with blame(f"{type(pairing.agent).__name__} cannot be traced by JAX"):
+            driver.rehearse(pairing, state, limit)
         if side.has_state or not plan.resumes:
             with suppress(Interrupted):  # Then the run ends before its first step.
                 state = state._replace(batch=driver.begin(pairing, state.batch))

@@ -24,6 +24,19 @@ class _Proposal(NamedTuple):
     step_key: jax.Array
 
 
+class _Idle(NamedTuple):
+    """Gives answers of the right shapes, and calls nothing."""
+
+    side: HostSide
+    has_state: bool = False
+
+    def reset(self, requests: Any, rows: np.ndarray) -> Any:
+        return self.side.reset(requests, rows[:0])
+
+    def step(self, requests: Any, rows: np.ndarray) -> Any:
+        return self.side.step(requests, rows[:0])
+
+
 class HostDriver:
     """Its chunks are those of `training` and `acting`. One that is interrupted ends early."""
 
@@ -37,6 +50,11 @@ class HostDriver:
         requests = jax.device_get(_reset_requests(pairing, batch.origin, batch.episodes_ended))
         everyone = np.arange(len(batch.episodes_ended))
         return _begun(pairing, batch, self.side.reset(requests, everyone))
+
+    def rehearse(self, pairing: Pairing, state: training.TrainingState, limit: Count) -> None:
+        """Compile the pieces of training, by a step that is thrown away."""
+        idle = HostDriver(_Idle(self.side), self._should_stop, self._trace_rows)
+        idle.train(pairing, state, limit, 1)
 
     def train(
         self, pairing: Pairing, state: training.TrainingState, limit: Count, steps: int

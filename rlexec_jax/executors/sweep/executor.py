@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from rlexec_jax.config.loading import ConfigSource, load_config
-from rlexec_jax.core.errors import BadInput
+from rlexec_jax.core.errors import BadInput, Interrupted
 from rlexec_jax.executors import hosts
 from rlexec_jax.executors.base import BaseExecutor
 from rlexec_jax.executors.result import STOPPED_MESSAGE, Finish, Result
@@ -53,7 +53,11 @@ class SweepExecutor(BaseExecutor):
         self.model.require_unclaimed()
         with jax.default_prng_impl("threefry2x32"), ExitStack() as stack:
             grouper = Grouper(context, self._agent_env_class)
-            settings = [grouper.setting(overrides) for overrides in self._overrides]
+            settings = []
+            for overrides in self._overrides:
+                if not hosts.least(not self.is_stop_requested()):
+                    raise Interrupted
+                settings.append(grouper.setting(overrides))
             rounds = table.halving_rounds if table.halving and len(settings) > 1 else 1
             shares = [table.halving_factor**-later for later in reversed(range(rounds))]
             book = Book(context, settings, shares, self._fresh)
