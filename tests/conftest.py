@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -12,6 +13,8 @@ if "RLEXEC_TESTS" not in os.environ:
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
+import jax
+
 from rlexec_jax import use_all_cores
 
 use_all_cores()
@@ -22,6 +25,20 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _quick_compiles(request):
+    """A brief test is nearly all compiling. Slow ones, and commands, get the full optimiser."""
+    jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _programs_released():
+    """Each holds some memory maps, and Linux allows a process only 65,530."""
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture

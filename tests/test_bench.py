@@ -24,7 +24,8 @@ def bench(*arguments):
 @pytest.mark.parametrize(
     ("parts", "peers", "measured"),
     [
-        ("score,phases,inference", "rejax", 9),
+        ("training", "rejax", 2),
+        pytest.param("score,phases,inference", "rejax", 9, marks=pytest.mark.slow),
         pytest.param("compile,time_to_score", "rejax", 4, marks=pytest.mark.slow),
     ],
 )

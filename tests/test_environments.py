@@ -19,7 +19,13 @@ from rlexec_jax import Agent, BadInput
 TASKS = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
 
 
-@pytest.mark.parametrize("task", TASKS)
+# One of each kind of space, and those whose observations are not of their declared type.
+UNLIKE = ("Acrobot-v1", "Reacher-misc", "FrozenLake-misc", "FourRooms-misc", "Catch-bsuite")
+
+
+@pytest.mark.parametrize(
+    "task", [pytest.param(task, marks=[] if task in UNLIKE else pytest.mark.slow) for task in TASKS]
+)
 def test_every_registered_task_trains(task):
     result = run(config(task, 128, agent=small_ppo()))
     assert (result.finish, result.steps, result.failed_evaluations) == ("limit", 128, 0)

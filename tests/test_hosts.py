@@ -56,7 +56,8 @@ def wait_for_a_new_checkpoint(process):
     wait_until(lambda: saved_steps() > before, process)
 
 
-def test_a_run_is_stopped_loses_each_process_in_turn_and_goes_on(start):
+def test_a_run_is_stopped_loses_each_process_in_turn_and_goes_on(start, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     first, second = start("train", f"{LIMIT}=1e15")
     wait_for_a_new_checkpoint(first)
     second.terminate()
@@ -77,7 +78,7 @@ def test_a_run_is_stopped_loses_each_process_in_turn_and_goes_on(start):
             assert child.status() == psutil.STATUS_ZOMBIE
 
     steps = saved_steps() + 18 * 80
-    rest = run("run.toml", overrides={LIMIT: steps, "executor.devices": 1})
+    rest = run("run.toml", overrides={LIMIT: steps, "executor.devices": 4})
     assert (rest.finish, rest.steps, rest.details["run"]) == ("limit", steps, 1)
 
 

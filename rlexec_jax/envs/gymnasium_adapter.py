@@ -3,6 +3,7 @@
 The loop resets an environment when its episode ends, so Gymnasium's auto-reset takes no part.
 """
 
+import functools
 import queue
 import threading
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from rlexec_jax.core.agent import static
 from rlexec_jax.core.environment import FAILURES, Outcome, Start
 from rlexec_jax.core.errors import Interrupted
 from rlexec_jax.core.host import ask
-from rlexec_jax.core.spaces import Space
+from rlexec_jax.core.spaces import Part, Space
 from rlexec_jax.envs import gymnasium_spaces
 
 _POLL_SECONDS = 0.1
@@ -88,7 +89,7 @@ class GymnasiumBatch:
         threading.Thread(target=self._serve, name="rlexec-gymnasium", daemon=True).start()
 
     def first(self) -> Any:
-        self.run(self._grow, 1)
+        self._envs.append(self.run(self._make))
         return self._envs[0]
 
     def reset(self, requests: np.ndarray, rows: np.ndarray) -> Any:
@@ -138,15 +139,19 @@ class GymnasiumBatch:
     def _grow(self, size: int) -> None:
         while len(self._envs) < size:
             self._envs.append(self._make())
-        self._space = self._envs[0].observation_space
-        self._parts = gymnasium_spaces.convert(self._space, "observation_space").parts()
+
+    @functools.cached_property
+    def _parts(self) -> list[Part]:
+        return gymnasium_spaces.convert(
+            self._envs[0].observation_space, "observation_space"
+        ).parts()
 
     def _answers(self, steps: list[Any], rows: np.ndarray, size: int) -> Any:
         parts = [np.zeros((size, *part.shape), part.dtype) for part in self._parts]
         figures = np.zeros((size, len(_Figures._fields)), np.float32)
         if steps:
             observations, *scalars, infos = zip(*steps, strict=True)
-            found = gymnasium_spaces.to_parts(self._space, list(observations))
+            found = gymnasium_spaces.to_parts(self._envs[0].observation_space, list(observations))
             for part, values in zip(parts, found, strict=True):
                 part[rows] = values.reshape(len(rows), *part.shape[1:])
             figures[rows, :3] = np.transpose([np.ravel(column) for column in scalars])
