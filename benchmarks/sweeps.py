@@ -5,6 +5,7 @@ Usage: python benchmarks/sweeps.py [rates] [halving] [gpu]
 
 import itertools
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -78,7 +79,7 @@ def rates(cases, cache):
 
         def peer(variables, overrides=overrides):
             arguments = ["rejax", json.dumps(overrides)]
-            variables = variables | {"PYTHONPATH": str(HERE)}
+            variables = variables | {"PYTHONPATH": os.pathsep.join([str(HERE), *sys.path])}
             return run_module("sweeps", arguments, cache, variables)["steps_per_second"]
 
         threading = max([{}, {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}], key=peer)

@@ -110,4 +110,4 @@ class WeightsChoice:
 
 
 def saved_best(checkpoint: Checkpoint, like: Any) -> Best:
-    return checkpoint.restore("best", Best(like, np.zeros((), np.float32)))  # type: ignore[arg-type]
+    return checkpoint.restore("best", Best(like, np.zeros((), np.float32)))
