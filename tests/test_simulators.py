@@ -247,6 +247,8 @@ def test_a_killed_run_leaves_no_process_and_loses_no_result(how):
     world = from_file()
     run = script(
         "from rlexec_jax.config.references import resolve\n"
+        # A job that a shell put in the background starts with it ignored.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "world = FunctionWorld(resolve('', 'world.py:f', Path.cwd(), {}))\n"
         "def note(calls, failures): Path(f'{calls}.done').touch()\n"
         "with simulator(world, workers=2, on_progress=note) as pool:\n"

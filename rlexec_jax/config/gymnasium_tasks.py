@@ -44,7 +44,7 @@ def build_gymnasium_task(config: Config, services: HostServices) -> Task:
     seen = convert(getattr(env, "observation_space", None), "observation_space")
     actions = convert(getattr(env, "action_space", None), "action_space")
     with blame(f"{subject}: reset or step failed"):
-        info = side.run(_first_info, env)
+        info = side.call(_first_info, env)
     termination = table.termination or _meaning_of_termination(env.unwrapped)
     side.termination_is_success = termination == "success"
     remote = Remote(seen, actions, side.termination_is_success or "success" in info)

@@ -25,6 +25,9 @@ class HostSide(Protocol):
     def has_state(self) -> bool:
         """Whether it holds part of an episode, which no checkpoint then has."""
 
+    def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function that uses `reset` and `step`. A stop in either raises `Interrupted`."""
+
     def reset(self, requests: Any, rows: np.ndarray) -> Any: ...
 
     def step(self, requests: Any, rows: np.ndarray) -> Any: ...

@@ -41,20 +41,24 @@ def strongly_typed(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def raw(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def to_host(tree: Tree) -> Tree:
     """NumPy arrays, with each random key as its raw data."""
-    return jax.device_get(jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, tree))
+    return jax.device_get(jax.tree.map(raw, tree))
 
 
 def from_host(tree: Tree, like: Any) -> Tree:
     """The inverse of `to_host`."""
 
     def restore(array: Any, like: Any) -> Any:
-        return jax.random.wrap_key_data(array) if _is_key(like) else np.asarray(array, like.dtype)
+        return jax.random.wrap_key_data(array) if is_key(like) else np.asarray(array, like.dtype)
 
     return jax.tree.map(restore, tree, like)
 

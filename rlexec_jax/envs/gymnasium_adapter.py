@@ -4,10 +4,12 @@ The loop resets an environment when its episode ends, so Gymnasium's auto-reset 
 """
 
 import functools
+import math
 import queue
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import jax
@@ -83,75 +85,95 @@ class GymnasiumBatch:
         self._make = make
         self._should_stop = should_stop
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._busy = False
+        self._abandoned = False
+        self._waiting_since = math.inf
         self._envs: list[Any] = []
         self.termination_is_success = True
         threading.Thread(target=self._serve, name="rlexec-gymnasium", daemon=True).start()
 
     def first(self) -> Any:
-        self._envs.append(self.run(self._make))
+        self._envs.append(self.call(self._make))
         return self._envs[0]
 
     def reset(self, requests: np.ndarray, rows: np.ndarray) -> Any:
-        def reset_rows() -> list[Any]:
-            self._grow(len(requests))
+        with self._waiting():
+            self._envs += [self._make() for _ in range(len(self._envs), len(requests))]
             pairs = zip(rows.tolist(), requests[rows].tolist(), strict=True)
-            starts = (self._envs[row].reset(seed=seed) for row, seed in pairs)
-            return [(observation, 0.0, False, False, info) for observation, info in starts]
-
-        return self._answers(self.run(reset_rows) if len(rows) else [], rows, len(requests))
+            starts = [self._envs[row].reset(seed=seed) for row, seed in pairs]
+        steps = [(observation, 0.0, False, False, info) for observation, info in starts]
+        return self._answers(steps, rows, len(requests))
 
     def step(self, requests: list[np.ndarray], rows: np.ndarray) -> Any:
         envs = self._envs
-        actions = gymnasium_spaces.from_parts(envs[0].action_space, [x[rows] for x in requests])
+        actions = gymnasium_spaces.from_parts(self._action_space, [x[rows] for x in requests])
         pairs = zip(rows.tolist(), actions, strict=True)
-        steps = self.run(lambda: [envs[row].step(action) for row, action in pairs])
+        with self._waiting():
+            steps = [envs[row].step(action) for row, action in pairs]
         return self._answers(steps, rows, len(requests[0]))
 
     def close(self) -> None:
-        if not self._busy:
+        if not self._abandoned:
             # The run's result is worth more than an error in tidying up.
             with suppress(Interrupted, Exception):
-                self.run(lambda: [env.close() for env in self._envs])
+                self.call(lambda: [env.close() for env in self._envs])
         self._jobs.put(None)
 
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`run`, for a function that is all the environments' own code."""
+        return self.run(self._waiting()(function), *arguments)
+
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._abandoned:
+            raise Interrupted
         replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._busy = True
         self._jobs.put((function, arguments, replies))
         while True:
             with suppress(queue.Empty):
                 result, error = replies.get(timeout=_POLL_SECONDS)
-                self._busy = False
                 if error:
                     raise error
                 return result
-            if self._should_stop():
+            # A quick step ends by itself, and the thread is never left in the middle of JAX's work.
+            if time.monotonic() - self._waiting_since > _POLL_SECONDS and self._should_stop():
+                self._abandoned = True
                 raise Interrupted
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._waiting_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._waiting_since = math.inf
+        if self._abandoned:
+            raise Interrupted
 
     def _serve(self) -> None:
         for function, arguments, replies in iter(self._jobs.get, None):
             try:
-                replies.put((function(*arguments), None))
+                with jax.default_prng_impl("threefry2x32"):  # As in the run's own thread.
+                    replies.put((function(*arguments), None))
             except BaseException as error:
                 replies.put((None, error))
 
-    def _grow(self, size: int) -> None:
-        while len(self._envs) < size:
-            self._envs.append(self._make())
+    @functools.cached_property
+    def _action_space(self) -> Any:
+        return self._envs[0].action_space
+
+    @functools.cached_property
+    def _observation_space(self) -> Any:
+        return self._envs[0].observation_space
 
     @functools.cached_property
     def _parts(self) -> list[Part]:
-        return gymnasium_spaces.convert(
-            self._envs[0].observation_space, "observation_space"
-        ).parts()
+        return gymnasium_spaces.convert(self._observation_space, "observation_space").parts()
 
     def _answers(self, steps: list[Any], rows: np.ndarray, size: int) -> Any:
         parts = [np.zeros((size, *part.shape), part.dtype) for part in self._parts]
         figures = np.zeros((size, len(_Figures._fields)), np.float32)
         if steps:
             observations, *scalars, infos = zip(*steps, strict=True)
-            found = gymnasium_spaces.to_parts(self._envs[0].observation_space, list(observations))
+            found = gymnasium_spaces.to_parts(self._observation_space, list(observations))
             for part, values in zip(parts, found, strict=True):
                 part[rows] = values.reshape(len(rows), *part.shape[1:])
             figures[rows, :3] = np.transpose([np.ravel(column) for column in scalars])

@@ -1,6 +1,6 @@
 """How the host measures designs: by the world on the device, or by a simulator's workers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -103,6 +103,9 @@ class HostMeter(Meter):
         each = TargetSet(*(side.repeat(draws, axis=0) for side in wanted))
         verdict = problem.judge_exactly(each, measured)
         return verdict.satisfied.reshape(sets, draws).mean(axis=1)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
     def step(self, requests: Any, rows: np.ndarray) -> Measurements:
         problem, size = self.problem, len(requests[0])
