@@ -112,3 +112,12 @@ def wait_until(condition, process=None):
         assert time.monotonic() < deadline, "gave up waiting"
         assert process is None or process.poll() is None, process.communicate()
         time.sleep(0.02)
+
+
+def saved_steps():
+    return max([0, *(int(path.name.split("-")[-1]) for path in checkpoint_paths())])
+
+
+def wait_for_a_new_checkpoint(process):
+    before = saved_steps()
+    wait_until(lambda: saved_steps() > before, process)

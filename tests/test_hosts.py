@@ -7,7 +7,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import COMMAND, checkpoint_paths, rlexec_json, run, saved, strict, wait_until
+from support import (
+    COMMAND,
+    checkpoint_paths,
+    rlexec_json,
+    run,
+    saved,
+    saved_steps,
+    strict,
+    wait_for_a_new_checkpoint,
+)
 
 from rlexec_jax import BadInput
 from rlexec_jax.cli.cluster import Cluster
@@ -45,15 +54,6 @@ def start(monkeypatch):
 def ending(process):
     output, errors = process.communicate(timeout=300)
     return strict(output) | {"status": process.returncode, "errors": errors}
-
-
-def saved_steps():
-    return max([0, *(int(path.name.split("-")[-1]) for path in checkpoint_paths())])
-
-
-def wait_for_a_new_checkpoint(process):
-    before = saved_steps()
-    wait_until(lambda: saved_steps() > before, process)
 
 
 def test_a_run_is_stopped_loses_each_process_in_turn_and_goes_on(start, monkeypatch):

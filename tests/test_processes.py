@@ -18,7 +18,9 @@ from support import (
     rlexec,
     rlexec_json,
     saved,
+    saved_steps,
     strict,
+    wait_for_a_new_checkpoint,
     wait_until,
 )
 
@@ -35,11 +37,11 @@ def start():
     )
     processes = []
 
-    def start(*settings, command=COMMAND):
+    def start(*settings, command=COMMAND, verb="train"):
         arguments = [word for setting in settings for word in ("--set", setting)]
         processes.append(
             subprocess.Popen(
-                [*command, "train", "run.toml", "--json", *arguments],
+                [*command, verb, "run.toml", "--json", *arguments],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -56,15 +58,6 @@ def start():
 def ending(process):
     output, _ = process.communicate(timeout=300)
     return process.returncode, strict(output)
-
-
-def saved_steps():
-    return max([0, *(int(path.name.split("-")[-1]) for path in checkpoint_paths())])
-
-
-def wait_for_a_new_checkpoint(process):
-    before = saved_steps()
-    wait_until(lambda: saved_steps() > before, process)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
@@ -111,6 +104,27 @@ def test_a_killed_run_goes_on_bit_for_bit(start, kills):
     assert sorted(path.name for path in Path("models/m/models").iterdir()) == sorted(
         path.name for path in checkpoint_paths()
     )
+
+
+@pytest.mark.slow
+def test_a_killed_sweep_goes_on_to_the_same_results(start):
+    table = 'sweep={seeds = 4, wave = 4, halving = true, grid = {"agent.gamma" = [0.5, 0.9, 0.99]}}'
+    settings = table, "executor.maximum_training_steps=3e5", 'executor.loggers=["tensorboard"]'
+    journal = Path("models/m/sweep/journal.jsonl")
+    for lines in (1, 3):
+        process = start(*settings, verb="sweep")
+        wait_until(
+            lambda n=lines: journal.exists() and journal.read_text().count("\n") >= n, process
+        )
+        process.kill()
+        process.wait()
+    finished = journal.read_text()
+    (_, rest), (_, whole) = (
+        ending(start(*settings, f"model={name}", verb="sweep")) for name in "mw"
+    )
+    assert (rest["finish"], rest["trials"]) == ("limit", whole["trials"])
+    assert journal.read_text().startswith(finished)
+    assert len(list(Path("models/m/tensorboard").glob("trial-*-seed-*"))) == 12
 
 
 def test_a_full_disk_ends_the_run_and_keeps_the_last_good_checkpoint(start):
