@@ -182,13 +182,13 @@ def test_it_lowers_for_cuda_as_a_sweep_would_learn_with_it():
     sweep = jax.shard_map(
         jax.vmap(learn), mesh=mesh, in_specs=split, out_specs=split, check_vma=False
     )
-    assert launches(sweep, layers, rows) == ["tensor<2x128x16xf32>", "tensor<2x1x64x112xf32>"]
+    assert launches(sweep, layers, rows) == ["tensor<2x128x2xf32>", "tensor<2x2x65x112xf32>"]
 
 
 def test_a_batch_that_shares_weights_becomes_rows():
     layers, rows, _ = bench.draw(Case(USUAL, "tanh", (3, 5, 20), "vmap over weights"))
     rollout = jax.vmap(jax.vmap(tanh_network, (None, 0)), (None, 0))
-    assert launches(jax.vmap(rollout), layers, rows) == ["tensor<3x128x16xf32>"]
+    assert launches(jax.vmap(rollout), layers, rows) == ["tensor<3x128x2xf32>"]
 
 
 def test_a_gradient_that_is_not_wanted_is_not_computed():
@@ -197,8 +197,8 @@ def test_a_gradient_that_is_not_wanted_is_not_computed():
     def loss(layers, rows):
         return tanh_network(layers, rows).sum()
 
-    assert launches(jax.grad(loss, 0), layers, rows) == ["tensor<1x64x112xf32>"]
-    assert launches(jax.grad(loss, 1), layers, rows) == ["tensor<128x16xf32>"]
+    assert launches(jax.grad(loss, 0), layers, rows) == ["tensor<2x65x112xf32>"]
+    assert launches(jax.grad(loss, 1), layers, rows) == ["tensor<128x4xf32>"]
 
 
 @pytest.mark.parametrize(

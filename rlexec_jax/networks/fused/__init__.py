@@ -39,8 +39,7 @@ def perceptron(layers: Sequence[Pair], rows: jax.Array, activation: str) -> jax.
     if sizes[0] > MOST_INPUTS:
         # So wide a layer would crowd shared memory, and is a product that XLA does well.
         rows, kernels[0] = rows @ kernels[0], jnp.eye(sizes[1], dtype=jnp.float32)
-    # XLA merges the last bias into whatever reads the result.
-    return network(activation, kernels, biases[:-1], rows) + biases[-1]
+    return network(activation, kernels, biases, rows)
 
 
 def together(

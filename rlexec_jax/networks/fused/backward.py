@@ -11,10 +11,11 @@ from rlexec_jax.networks.fused import tiles
 from rlexec_jax.networks.fused.backward_block import Block, Found, Given, Shared, shared_memory
 from rlexec_jax.networks.fused.plan import (
     STRIP,
-    TILE,
     Plan,
+    blocks_for,
     side_by_side,
     sizes_of,
+    stored_width,
     tiled,
     untiled,
 )
@@ -22,8 +23,6 @@ from rlexec_jax.networks.fused.tiles import Ref
 
 # Two for each of an H100's 132 multiprocessors: registers allow few more at once.
 _MOST_BLOCKS = 264
-# A block stages all the weights and writes a gradient for each: too much to pay for one tile.
-_FEWEST_TILES = 2
 
 
 @jax.tree_util.register_static
@@ -38,6 +37,7 @@ class Wanted:
 
 def backward(
     activation: str,
+    copies: int,
     wanted: Wanted,
     kernels: Sequence[jax.Array],
     biases: Sequence[jax.Array],
@@ -46,13 +46,10 @@ def backward(
 ) -> tuple[list[jax.Array | None], list[jax.Array | None], jax.Array | None]:
     """The gradients of `forward`'s kernels, biases and rows, with None for those not wanted."""
     plan = Plan(sizes_of(kernels), activation)
-    given = Given(
-        plan.pack(kernels, biases),
-        tiled(rows, plan.widths[0]),
-        tiled(cotangent, plan.widths[-1]),
-    )
+    given = Given(plan.pack(kernels, biases), tiled(rows), tiled(cotangent))
     count = len(given.inputs)
-    blocks = min(max(count // TILE // _FEWEST_TILES, 1), _MOST_BLOCKS)
+    # A block writes a gradient for each weight, so a wider network gives it more rows.
+    blocks = blocks_for(count, min(count // plan.units, _MOST_BLOCKS // copies))
     places = side_by_side([plan.widths[layer] for layer in wanted.kernels])
     columns = dict(zip(wanted.kernels, places, strict=True))
     # Under `vmap`, the launch counts its outputs as if they were a flat list.
@@ -65,12 +62,17 @@ def backward(
     written = tiles.launch(fused_backward, blocks, outputs, shared_memory(plan))(given)
     found = jax.tree.unflatten(structure, written)
     sums: Any = None if found.sums is None else found.sums.sum(axis=0)
+
+    def of_bias(layer: int) -> jax.Array:
+        size = plan.sizes[layer + 1]
+        return sums[plan.units, :size] if layer == plan.depth else sums[:size, layer - STRIP]
+
     return (
         [
-            plan.unpack(i, sums[:, columns[i]]) if i in columns else None
+            plan.unpack(i, sums[: plan.units, columns[i]]) if i in columns else None
             for i in range(len(kernels))
         ],
-        [sums[: len(bias), i - STRIP] if wanted.biases else None for i, bias in enumerate(biases)],
+        [of_bias(i) if wanted.biases else None for i in range(len(biases))],
         untiled(found.inputs, rows.shape[:-1], plan.sizes[0]) if wanted.rows else None,
     )
 
@@ -80,11 +82,12 @@ def _outputs(plan: Plan, wanted: Wanted, count: int, blocks: int) -> Found:
         return jax.ShapeDtypeStruct((count, width), jnp.float16)
 
     columns = sum(plan.widths[layer] for layer in wanted.kernels) + STRIP
-    sums = jax.ShapeDtypeStruct((blocks, plan.units, columns), jnp.float32)
+    sums = jax.ShapeDtypeStruct((blocks, plan.units + 1, max(columns, plan.widths[-1])), jnp.float32)
+    inputs = jax.ShapeDtypeStruct((count, stored_width(plan.sizes[0])), jnp.float32)
     held = plan.in_registers(wanted.kernels)
     return Found(
         sums=sums if wanted.kernels or wanted.biases else None,
-        inputs=jax.ShapeDtypeStruct((count, plan.widths[0]), jnp.float32) if wanted.rows else None,
+        inputs=inputs if wanted.rows else None,
         parked={
             layer: (factor(plan.units), factor(plan.widths[layer]))
             for layer in wanted.kernels

@@ -2,7 +2,8 @@
 
 It goes over them in three stages:
 
-1. It finds the largest input and cotangent, and from them the scales that suit float16.
+1. It finds the largest input and cotangent, and from them the scales that suit float16. The
+   cotangent's sum is the last bias's gradient.
 2. It recomputes the activations and takes the cotangent back through the layers. Weight gradients
    that fit in registers are summed there. For the others it parks both factors in global memory.
 3. With the registers free again, it sums each of those others from what it parked.
@@ -36,7 +37,9 @@ class Given(NamedTuple):
 class Found(NamedTuple):
     """What the kernel writes. What is not wanted is absent, and is not computed."""
 
-    sums: Ref  # [block, unit, column]: the wanted layers side by side, then a strip of biases
+    sums: Ref
+    """[block, row, column]. A row for each unit has the wanted layers side by side, then a strip
+    for the hidden biases. One more row starts with the last bias."""
     inputs: Ref
     parked: dict[int, tuple[Ref, Ref]]
 
@@ -79,13 +82,13 @@ class Block:
 
     def run(self) -> None:
         tiles.stage_weights(self.plan, self.given.packed, self.shared.weights)
-        scales = self._scales()
+        scales, cotangent_sum = self._survey()
         if self.found.sums is None:
             self._over_tiles(lambda span, _: self._visit(span, scales, {}, None))
             return
         for layer, selector in enumerate(self.shared.selectors):
-            column = plgpu.broadcasted_iota(jnp.int32, selector.shape, 1, layout=plgpu.Layout.WGMMA)
-            tiles.stage(selector, (column == layer).astype(jnp.float32))
+            tiles.stage(selector, (tiles.column_numbers(STRIP) == layer).astype(jnp.float32))
+        self.found.sums[tiles.block_index(), self.plan.units, : len(cotangent_sum)] = cotangent_sum
         held = {
             i: self._sum(self.plan.widths[i]) for i in self.columns if i not in self.found.parked
         }
@@ -94,33 +97,40 @@ class Block:
             summing = functools.partial(self._sum_parked, scales, layer)
             pl.run_scoped(summing, self._sum(self.plan.widths[layer]))
 
-    def _scales(self) -> _Scales:
-        def largest(source: Ref, span: Any) -> jax.Array:
-            return jnp.abs(tiles.load(source.at[span])).max(axis=1)
+    def _survey(self) -> tuple[_Scales, jax.Array]:
+        """The scales, and the sum of the cotangent's rows."""
 
-        def visit(span: Any, peaks: list[jax.Array]) -> list[jax.Array]:
-            sources = (self.given.inputs, self.given.cotangent)
-            return [jnp.maximum(p, largest(s, span)) for p, s in zip(peaks, sources, strict=True)]
+        def visit(span: Any, found: list[jax.Array]) -> list[jax.Array]:
+            inputs = tiles.read(self.given.inputs, span)
+            cotangent = tiles.read(self.given.cotangent, span)
+            return [
+                jnp.maximum(found[0], jnp.abs(inputs)),
+                jnp.maximum(found[1], jnp.abs(cotangent)),
+                found[2] + cotangent,
+            ]
 
-        least = jnp.full(TILE, _LEAST_PEAK, jnp.float32)
-        least = plgpu.layout_cast(least, plgpu.Layout.WGMMA.reduce(1))
-        inputs, cotangent = (peaks.max() for peaks in self._over_tiles(visit, [least, least]))
-        return _Scales(
-            tiles.input_scale(self.plan, inputs),
-            tiles.power_of_two(cotangent) * (1 / _COTANGENT_PEAK),
+        first, last = self.plan.widths[0], self.plan.widths[-1]
+        start = [tiles.filled(0.0, first), tiles.filled(_LEAST_PEAK, last), tiles.filled(0.0, last)]
+        # Several tiles share a wait for memory, if the registers hold them.
+        unroll = 4 if first == last == STRIP else 1
+        inputs, cotangent, total = self._over_tiles(visit, start, unroll)
+        scales = _Scales(
+            tiles.input_scale(self.plan, inputs.max(axis=1).max()),
+            tiles.power_of_two(cotangent.max(axis=1).max()) * (1 / _COTANGENT_PEAK),
         )
+        return scales, total.sum(axis=0)
 
     def _sum_held(self, scales: _Scales, held: dict[int, Ref], biases: Ref) -> None:
         self._over_tiles(lambda span, _: self._visit(span, scales, held, biases))
         for layer, total in held.items():
             self._write(layer, total, scales)
         strip = pl.ds(self.found.sums.shape[-1] - STRIP, STRIP)
-        self.found.sums[tiles.block_index(), :, strip] = biases[...] * scales.cotangent
+        self.found.sums[tiles.block_index(), : self.plan.units, strip] = biases[...] * scales.cotangent
 
     def _visit(self, span: Any, scales: _Scales, held: dict[int, Ref], biases: Ref) -> None:
         plan, given, shared = self.plan, self.given, self.shared
-        tiles.stage(shared.staged[0], tiles.load(given.inputs.at[span]) * (1 / scales.inputs))
-        cotangent = tiles.load(given.cotangent.at[span])
+        inputs, cotangent = tiles.read(given.inputs, span), tiles.read(given.cotangent, span)
+        tiles.stage(shared.staged[0], inputs * (1 / scales.inputs))
         tiles.stage(shared.cotangent, cotangent * (1 / scales.cotangent))
         tiles.hidden_layers(plan, shared.weights, given.packed, shared.staged, scales.inputs)
 
@@ -136,9 +146,10 @@ class Block:
             elif layer in self.found.parked:
                 for place, factor in zip(self.found.parked[layer], (left, right), strict=True):
                     place[span] = factor[...]
-            plgpu.wgmma_wait(0)
+        # Within the loop, each layer's product waited for the sums of the layer after it.
+        plgpu.wgmma_wait(0)
         if self.found.inputs is not None:
-            self.found.inputs[span] = self._through_weights(0) * scales.cotangent
+            tiles.write(self.found.inputs, span, self._through_weights(0) * scales.cotangent)
 
     def _through_weights(self, layer: int) -> jax.Array:
         """The gradient of a layer's input, from the staged gradient of its output."""
@@ -175,10 +186,10 @@ class Block:
         gradient = total[...] * scales.cotangent
         if layer == 0 or self.plan.activation == "relu":
             gradient *= scales.inputs
-        self.found.sums[tiles.block_index(), :, self.columns[layer]] = gradient
+        self.found.sums[tiles.block_index(), : self.plan.units, self.columns[layer]] = gradient
 
     def _sum(self, width: int) -> Any:
         return plgpu.ACC((self.plan.units, width), jnp.float32)
 
-    def _over_tiles(self, visit: Any, carry: Any = None) -> Any:
-        return tiles.over_tiles(self.given.inputs.shape[0], self.blocks, visit, carry)
+    def _over_tiles(self, visit: Any, carry: Any = None, unroll: int = 1) -> Any:
+        return tiles.over_tiles(self.given.inputs.shape[0], self.blocks, visit, carry, unroll)

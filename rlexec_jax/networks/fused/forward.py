@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from rlexec_jax.networks.fused import tiles
-from rlexec_jax.networks.fused.plan import TILE, Plan, sizes_of, tiled, untiled
+from rlexec_jax.networks.fused.plan import TILE, Plan, blocks_for, sizes_of, stored_width, tiled, untiled
 from rlexec_jax.networks.fused.tiles import Ref
 
 # Four for each of an H100's 132 multiprocessors, so that some work while others wait.
@@ -15,13 +15,17 @@ _MOST_BLOCKS = 528
 
 
 def forward(
-    activation: str, kernels: Sequence[jax.Array], biases: Sequence[jax.Array], rows: jax.Array
+    activation: str,
+    copies: int,
+    kernels: Sequence[jax.Array],
+    biases: Sequence[jax.Array],
+    rows: jax.Array,
 ) -> jax.Array:
-    """The network's outputs, short of the last bias."""
+    """The network's outputs. Under `vmap`, `copies` of the kernel share the GPU."""
     plan = Plan(sizes_of(kernels), activation)
-    inputs = tiled(rows, plan.widths[0])
+    inputs = tiled(rows)
     count = len(inputs)
-    blocks = min(count // TILE, _MOST_BLOCKS)
+    blocks = blocks_for(count, _MOST_BLOCKS // copies)
 
     def fused_forward(
         packed: Ref,
@@ -32,13 +36,13 @@ def forward(
         hidden: Ref,
     ) -> None:
         def visit(span: Any, _: None) -> None:
-            tile = tiles.load(inputs.at[span])
+            tile = tiles.read(inputs, span)
             # A scale for each row, so that one environment's outlier costs the others nothing.
             scale = tiles.input_scale(plan, jnp.abs(tile).max(axis=1))
             tiles.stage(first, tiles.times(tile, 1 / scale))
             tiles.hidden_layers(plan, weights, packed, [first, *[hidden] * plan.depth], scale)
             result = tiles.product(hidden, weights[-1])
-            outputs[span] = tiles.times(result, scale) if activation == "relu" else result
+            tiles.write(outputs, span, tiles.times(result, scale) if activation == "relu" else result)
 
         tiles.stage_weights(plan, packed, weights)
         tiles.over_tiles(count, blocks, visit)
@@ -46,11 +50,12 @@ def forward(
     outputs = tiles.launch(
         fused_forward,
         blocks,
-        outputs=jax.ShapeDtypeStruct((count, plan.widths[-1]), jnp.float32),
+        outputs=jax.ShapeDtypeStruct((count, stored_width(plan.sizes[-1])), jnp.float32),
         scratch=(
             [tiles.operand(plan.units, width) for width in plan.widths],
             tiles.operand(TILE, plan.widths[0]),
             tiles.operand(TILE, plan.units),
         ),
     )(plan.pack(kernels, biases), inputs)
-    return untiled(outputs, rows.shape[:-1], plan.sizes[-1])
+    # XLA merges the last bias into whatever reads the result.
+    return untiled(outputs, rows.shape[:-1], plan.sizes[-1]) + biases[-1]

@@ -26,6 +26,7 @@ MOST_OUTPUTS = 32
 
 TILE = 64  # rows that one matrix instruction takes
 STRIP = 16  # columns that it sums over
+NARROW = 8  # up to this many inputs or outputs stay unpadded in global memory
 
 _THREADS = 128
 # Of a thread's 255 registers; the rest go to addresses, scales and loop counters.
@@ -75,7 +76,7 @@ class Plan:
         parts = [padded(part, self.units, n) for part, n in zip(turned, self.widths, strict=True)]
         columns = max(sum(self.widths), self.units)
         weights = padded(jnp.concatenate(parts, axis=1), self.units, columns)
-        return jnp.concatenate([weights, *(padded(bias[None], 1, columns) for bias in biases)])
+        return jnp.concatenate([weights, *(padded(bias[None], 1, columns) for bias in biases[:-1])])
 
     def unpack(self, layer: int, part: jax.Array) -> jax.Array:
         """A layer's share of the packed matrix, in the shape of its kernel."""
@@ -92,10 +93,21 @@ class Plan:
         return tuple(i for i, need in zip(narrowest_first, needs, strict=True) if need <= room)
 
 
-def tiled(rows: jax.Array, width: int) -> jax.Array:
-    """Rows of any leading shape as a matrix of whole tiles, `width` wide."""
+def blocks_for(rows: int, most: int) -> int:
+    """The fewest blocks that finish as soon as `most` would."""
+    tiles_each = math.ceil(rows / TILE / max(most, 1))
+    return math.ceil(rows / TILE / tiles_each)
+
+
+def stored_width(size: int) -> int:
+    """Of a matrix of inputs or outputs in global memory."""
+    return size if size <= NARROW else round_up(size, STRIP)
+
+
+def tiled(rows: jax.Array) -> jax.Array:
+    """Rows of any leading shape as a matrix of whole tiles."""
     flat = rows.reshape(-1, rows.shape[-1])
-    whole = padded(flat, round_up(max(len(flat), 1), TILE), width)
+    whole = padded(flat, round_up(max(len(flat), 1), TILE), stored_width(flat.shape[1]))
     # XLA would hand over a slice of a larger array where it lies, and Mosaic GPU refuses an
     # operand that is not aligned to 256 bytes.
     return jax.lax.optimization_barrier(whole)

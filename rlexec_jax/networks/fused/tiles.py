@@ -1,5 +1,6 @@
 """What both kernels do to a tile of rows: load, scale, stage and multiply it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from rlexec_jax.networks.fused.plan import STRIP, TILE, Plan, side_by_side
+from rlexec_jax.networks.fused.plan import NARROW, STRIP, TILE, Plan, side_by_side
 
 Ref = Any
 
 _BLOCK = "block"
+_FOR_EACH_ROW = plgpu.Layout.WGMMA.reduce(1)
 _LARGEST_HALF = float(jnp.finfo(jnp.float16).max)
 _EXPONENT_BITS = 0x7F800000
 # Larger inputs are scaled down to about this. ReLU layers need room to grow; tanh is bounded.
@@ -38,15 +40,19 @@ def block_index() -> jax.Array:
     return lax.axis_index(_BLOCK)
 
 
-def over_tiles(rows: int, blocks: int, visit: Callable[[Any, Any], Any], carry: Any = None) -> Any:
+def over_tiles(
+    rows: int, blocks: int, visit: Callable[[Any, Any], Any], carry: Any = None, unroll: int = 1
+) -> Any:
     """Fold `visit(span, carry)` over this block's tiles, which are every `blocks`-th."""
     first = block_index()
-    count = lax.div(rows // TILE + blocks - 1 - first, jnp.int32(blocks))
+    each, left_over = divmod(rows // TILE, blocks)
 
     def step(turn: jax.Array, carry: Any) -> Any:
         return visit(pl.ds((first + turn * blocks) * TILE, TILE), carry)
 
-    return lax.fori_loop(jnp.int32(0), count, step, carry)
+    if left_over:
+        return lax.fori_loop(jnp.int32(0), each + jnp.int32(first < left_over), step, carry)
+    return lax.fori_loop(0, each, step, carry, unroll=math.gcd(each, unroll))
 
 
 def operand(rows: int, columns: int) -> Any:
@@ -64,6 +70,34 @@ def load(source: Ref) -> jax.Array:
     return plgpu.load(source, layout=plgpu.Layout.WGMMA, optimized=False)
 
 
+def read(source: Ref, span: Any) -> jax.Array:
+    """A tile of inputs or outputs, padded to whole strips."""
+    if source.shape[1] > NARROW:
+        return load(source.at[span])
+    tile, columns = filled(0.0, STRIP), column_numbers(STRIP)
+    for column in range(source.shape[1]):
+        values = plgpu.load(source.at[span, column], layout=_FOR_EACH_ROW, optimized=False)
+        tile = jnp.where(columns == column, _spread(values, tile.shape, axis=0), tile)
+    return tile
+
+
+def write(target: Ref, span: Any, tile: jax.Array) -> None:
+    """The inverse of `read`."""
+    if target.shape[1] > NARROW:
+        target[span] = tile
+        return
+    for column in range(target.shape[1]):
+        target[span, column] = jnp.where(column_numbers(STRIP) == column, tile, 0.0).sum(axis=1)
+
+
+def filled(value: float, width: int) -> jax.Array:
+    return plgpu.layout_cast(jnp.full((TILE, width), value, jnp.float32), plgpu.Layout.WGMMA)
+
+
+def column_numbers(width: int) -> jax.Array:
+    return plgpu.broadcasted_iota(jnp.int32, (TILE, width), 1, layout=plgpu.Layout.WGMMA)
+
+
 def stage(target: Ref, value: jax.Array) -> None:
     """Make a value an operand. No product that reads `target` may be under way."""
     target[...] = value.astype(jnp.float16)
@@ -71,8 +105,10 @@ def stage(target: Ref, value: jax.Array) -> None:
 
 
 def stage_weights(plan: Plan, packed: Ref, weights: Sequence[Ref]) -> None:
-    for target, columns in zip(weights, side_by_side(plan.widths), strict=True):
-        stage(target, load(packed.at[: plan.units, columns]))
+    parts = (load(packed.at[: plan.units, columns]) for columns in side_by_side(plan.widths))
+    # Where the registers hold them all, one wait for memory serves every layer.
+    for target, part in zip(weights, list(parts) if plan.units == TILE else parts, strict=True):
+        stage(target, part)
 
 
 def transposed(matrix: Ref) -> Ref:

@@ -12,28 +12,33 @@ from rlexec_jax.networks.fused.backward import Wanted, backward
 from rlexec_jax.networks.fused.forward import forward
 
 
-@functools.cache
-def _merging_batches(activation: str) -> Callable[..., jax.Array]:
-    """`forward`, with a batch that shares its weights taken as more rows."""
-    plain = functools.partial(forward, activation)
-    merging = custom_vmap(plain)
+def _batchable(kernel: Callable[..., Any], copies: int = 1, merges: bool = False) -> Any:
+    """`kernel(copies, *operands)`, where `copies` counts those that `vmap` launches at once.
 
-    @merging.def_vmap
-    def batched(size: int, is_batched: list[Any], *operands: Any) -> tuple[jax.Array, bool]:
-        if not any(jax.tree.leaves(is_batched[:2])):
-            return merging(*operands), True
+    If it `merges`, a batch of its last operand alone is taken as more rows.
+    """
+    batchable = custom_vmap(functools.partial(kernel, copies))
+
+    @batchable.def_vmap
+    def batched(size: int, is_batched: list[Any], *operands: Any) -> tuple[Any, Any]:
+        if merges and not any(jax.tree.leaves(is_batched[:-1])):
+            return batchable(*operands), True
         axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_batched))
-        return jax.vmap(plain, axes)(*operands), True
 
-    return merging
+        def side_by_side(copies: int, *operands: Any) -> Any:
+            return jax.vmap(functools.partial(kernel, copies), axes)(*operands)
+
+        results = _batchable(side_by_side, copies * size)(*operands)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return batchable
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def network(
     activation: str, kernels: list[jax.Array], biases: list[jax.Array], rows: jax.Array
 ) -> jax.Array:
-    """All layers but for the last one's bias."""
-    return _merging_batches(activation)(kernels, biases, rows)
+    return _batchable(functools.partial(forward, activation), merges=True)(kernels, biases, rows)
 
 
 def _remember(activation: str, kernels: list[Any], biases: list[Any], rows: Any) -> Any:
@@ -50,7 +55,7 @@ def _pull_back(activation: str, remembered: Any, cotangent: Any) -> Any:
     wanted, (kernels, biases, rows) = remembered
     if isinstance(cotangent, SymbolicZero):
         return None, None, None
-    return backward(activation, wanted, kernels, biases, rows, cotangent)
+    return _batchable(functools.partial(backward, activation))(wanted, kernels, biases, rows, cotangent)
 
 
 network.defvjp(_remember, _pull_back, symbolic_zeros=True)
