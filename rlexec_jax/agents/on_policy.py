@@ -12,17 +12,10 @@ from pydantic import PositiveFloat
 from rlexec_jax.agents import advantages
 from rlexec_jax.agents.minibatches import minibatch_rows
 from rlexec_jax.agents.neural import NeuralAgent, Size, State, Weights
-from rlexec_jax.core import tiles
+from rlexec_jax.core import tiles, trees
 from rlexec_jax.core.agent import Transition, static
 from rlexec_jax.core.errors import BadInput
 from rlexec_jax.networks import flags
-
-_IN_BOUNDS = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-
-def flatten(tree: Any) -> Any:
-    """One axis for time and environment."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
 class OnPolicyAgent(NeuralAgent):
@@ -83,14 +76,13 @@ class OnPolicyAgent(NeuralAgent):
 
     def _share_of_means(
         self, weights: Weights, samples: Any, progress: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """These samples' share of the minibatch's mean loss, and of its metrics as one vector."""
-        loss, metrics = self.loss(weights, samples, progress)
-        loss, metrics = (
-            jnp.where(samples.valid, terms, 0.0).sum(axis=-1) / self._minibatch_size
-            for terms in (loss, jnp.stack(metrics))
+    ) -> tuple[jax.Array, Any]:
+        """These samples' share of the minibatch's mean loss, and each one's of its metrics."""
+        loss, metrics = jax.tree.map(
+            lambda terms: jnp.where(samples.valid, terms, 0.0) * (1 / self._minibatch_size),
+            self.loss(weights, samples, progress),
         )
-        return loss, metrics
+        return loss.sum(), metrics
 
     def _improve(
         self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array
@@ -118,14 +110,14 @@ class OnPolicyAgent(NeuralAgent):
         rows = minibatch_rows(
             key, shape, self.num_epochs, self.num_minibatches, devices, self._device, self.padding
         )
-        flat = flatten(samples)
+        flat = trees.as_rows(samples)
 
-        def descend(carry: tuple[jax.Array, Any], rows: jax.Array) -> tuple[Any, jax.Array]:
-            vector, optimiser = carry
+        def descend(carry: tuple[jax.Array, Any, Any], rows: jax.Array) -> tuple[Any, None]:
+            vector, optimiser, sums = carry
             params = unravel(vector)
 
-            def gradient_on(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-                part = jax.tree.map(lambda x: x.at[rows].get(**_IN_BOUNDS), flat)
+            def gradient_on(rows: jax.Array) -> tuple[jax.Array, Any]:
+                part = trees.take(flat, rows)
                 gradient, losses = jax.grad(
                     lambda p: self._share_of_means(weights._replace(params=p), part, progress),
                     has_aux=True,
@@ -136,8 +128,12 @@ class OnPolicyAgent(NeuralAgent):
             direction, optimiser = self._direction.update(
                 self.sum_over_devices(gradient), optimiser
             )
-            return (vector - state.learning_rate * direction, optimiser), losses
+            sums = jax.tree.map(jnp.add, sums, losses)
+            return (vector - state.learning_rate * direction, optimiser, sums), None
 
-        (vector, optimiser), losses = jax.lax.scan(descend, (vector, state.optimiser), rows)
-        losses = state.losses._make(self.sum_over_devices(losses.mean(axis=0)))
+        # Metrics are added up place by place: a total for each minibatch would be kernels more.
+        size = tiles.tile_size(rows.shape[1], self.platform)
+        zeros = jax.tree.map(lambda _: jnp.zeros(size, jnp.float32), state.losses)
+        (vector, optimiser, sums), _ = jax.lax.scan(descend, (vector, state.optimiser, zeros), rows)
+        losses = state.losses._make(self.sum_over_devices(jnp.stack(sums).sum(axis=1)) / len(rows))
         return unravel(vector), optimiser, losses

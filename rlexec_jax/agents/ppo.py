@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from rlexec_jax.agents import schedules
 from rlexec_jax.agents.neural import Fraction, State, Weights
-from rlexec_jax.agents.on_policy import OnPolicyAgent, flatten
-from rlexec_jax.core import tiles
+from rlexec_jax.agents.on_policy import OnPolicyAgent
+from rlexec_jax.core import tiles, trees
 from rlexec_jax.core.agent import Transition, static
 from rlexec_jax.networks import distributions, encoding
 from rlexec_jax.networks.actor_critic import ActorCritic
@@ -99,7 +99,7 @@ class PPO(OnPolicyAgent):
         def value_of(observation: Any) -> jax.Array:
             return self._apply(weights, observation, "value")
 
-        values = tiles.map_over_tiles(value_of, flatten(rollout.observation), self.platform)
+        values = tiles.map_over_tiles(value_of, trees.as_rows(rollout.observation), self.platform)
         values = values.reshape(rollout.valid.shape)
         advantage = self._advantages(weights, rollout, values, value_of, self.gae_lambda)
         spread = encoding.Moments.of_nothing(()).including(

@@ -23,6 +23,17 @@ def select[Tree](condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(choose, if_true, if_false)
 
 
+def as_rows[Tree](tree: Tree) -> Tree:
+    """One axis for the first two, such as time and environment."""
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
+
+
+def take[Tree](tree: Tree, rows: jax.Array) -> Tree:
+    """The rows of each leaf. They must be in bounds, and not negative."""
+    unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+    return jax.tree.map(lambda leaf: leaf.at[rows].get(**unchecked), tree)
+
+
 def all_finite(tree: Any) -> jax.Array:
     finite = jnp.bool_(True)
     for leaf in jax.tree.leaves(tree):

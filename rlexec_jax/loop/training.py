@@ -1,6 +1,7 @@
 """Training: an iteration scans a rollout and learns from it; a chunk repeats iterations."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +13,14 @@ from rlexec_jax.core.count import Count
 from rlexec_jax.loop import step
 from rlexec_jax.loop.packing import Packed, pack, rejoin, set_apart
 from rlexec_jax.loop.pairing import Pairing
-from rlexec_jax.loop.starts import Spare
+from rlexec_jax.loop.starts import Spare, with_all_ahead
 from rlexec_jax.loop.summary import Totals, summarise
 from rlexec_jax.loop.trace import Trace, empty_trace, extend
 
 # Elements for each environment. A wider array keeps a kernel of its own busy.
 _PACKED_WIDTH = 16
+# Steps that share a loop's counter, copies and store. Twice as many take twice as long to compile.
+_UNROLL = 4
 
 Room = PerEnvironment
 """The arrays that a rollout writes its observations and next observations to."""
@@ -167,8 +170,15 @@ def _roll_out(
 
     batch, draws = step.draw(pairing, state.batch, size)
     times = jnp.arange(size)
+    spare = step.no_spare(batch)
+    if packs:
+        spare = with_all_ahead(pairing, batch.origin, spare, size)
     (agent_state, batch, _, room), (kept, records) = jax.lax.scan(
-        one_step, (state.agent, batch, step.no_spare(batch), room), (draws, times < length, times)
+        one_step,
+        (state.agent, batch, spare, room),
+        (draws, times < length, times),
+        # Only an environment whose starts are small spends its time on launches.
+        unroll=math.gcd(size, _UNROLL) if spare.ahead else 1,
     )
     rollout, failed = rejoin(*kept) if packs else kept
     # The rest of the records is stored only if a trace reads it.

@@ -38,17 +38,18 @@ class Categorical(NamedTuple):
 
     def log_probability(self, sample: jax.Array) -> jax.Array:
         shifted = self._shifted()
-        return pick(shifted, sample) - jnp.log(_total(jnp.exp(shifted)))
+        chosen = sum(pick(piece, sample - start) for start, piece in enumerate(shifted))
+        return chosen - jnp.log(sum(_total(jnp.exp(piece)) for piece in shifted))
 
     def entropy(self) -> jax.Array:
         shifted = self._shifted()
-        weights = jnp.exp(shifted)
-        return jnp.log(_total(weights)) - _total(weights * shifted) / _total(weights)
+        total = sum(_total(jnp.exp(piece)) for piece in shifted)
+        return jnp.log(total) - sum(_total(jnp.exp(piece) * piece) for piece in shifted) / total
 
-    def _shifted(self) -> jax.Array:
+    def _shifted(self) -> list[jax.Array]:
         """The logits with their largest at zero, so that no exponential overflows."""
         largest = narrow.fold(jnp.maximum, jax.lax.stop_gradient(self.logits))
-        return self.logits - largest[..., None]
+        return [piece - largest[..., None] for piece in narrow.pieces(self.logits)]
 
 
 class Gaussian(NamedTuple):

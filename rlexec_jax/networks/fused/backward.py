@@ -82,7 +82,9 @@ def _outputs(plan: Plan, wanted: Wanted, count: int, blocks: int) -> Found:
         return jax.ShapeDtypeStruct((count, width), jnp.float16)
 
     columns = sum(plan.widths[layer] for layer in wanted.kernels) + STRIP
-    sums = jax.ShapeDtypeStruct((blocks, plan.units + 1, max(columns, plan.widths[-1])), jnp.float32)
+    sums = jax.ShapeDtypeStruct(
+        (blocks, plan.units + 1, max(columns, plan.widths[-1])), jnp.float32
+    )
     inputs = jax.ShapeDtypeStruct((count, stored_width(plan.sizes[0])), jnp.float32)
     held = plan.in_registers(wanted.kernels)
     return Found(

@@ -125,7 +125,9 @@ class Block:
         for layer, total in held.items():
             self._write(layer, total, scales)
         strip = pl.ds(self.found.sums.shape[-1] - STRIP, STRIP)
-        self.found.sums[tiles.block_index(), : self.plan.units, strip] = biases[...] * scales.cotangent
+        self.found.sums[tiles.block_index(), : self.plan.units, strip] = (
+            biases[...] * scales.cotangent
+        )
 
     def _visit(self, span: Any, scales: _Scales, held: dict[int, Ref], biases: Ref) -> None:
         plan, given, shared = self.plan, self.given, self.shared

@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from rlexec_jax.networks.fused import tiles
-from rlexec_jax.networks.fused.plan import TILE, Plan, blocks_for, sizes_of, stored_width, tiled, untiled
+from rlexec_jax.networks.fused.plan import (
+    TILE,
+    Plan,
+    blocks_for,
+    sizes_of,
+    stored_width,
+    tiled,
+    untiled,
+)
 from rlexec_jax.networks.fused.tiles import Ref
 
 # Four for each of an H100's 132 multiprocessors, so that some work while others wait.
@@ -42,7 +50,9 @@ def forward(
             tiles.stage(first, tiles.times(tile, 1 / scale))
             tiles.hidden_layers(plan, weights, packed, [first, *[hidden] * plan.depth], scale)
             result = tiles.product(hidden, weights[-1])
-            tiles.write(outputs, span, tiles.times(result, scale) if activation == "relu" else result)
+            tiles.write(
+                outputs, span, tiles.times(result, scale) if activation == "relu" else result
+            )
 
         tiles.stage_weights(plan, packed, weights)
         tiles.over_tiles(count, blocks, visit)

@@ -55,7 +55,9 @@ def _pull_back(activation: str, remembered: Any, cotangent: Any) -> Any:
     wanted, (kernels, biases, rows) = remembered
     if isinstance(cotangent, SymbolicZero):
         return None, None, None
-    return _batchable(functools.partial(backward, activation))(wanted, kernels, biases, rows, cotangent)
+    return _batchable(functools.partial(backward, activation))(
+        wanted, kernels, biases, rows, cotangent
+    )
 
 
 network.defvjp(_remember, _pull_back, symbolic_zeros=True)
