@@ -72,7 +72,7 @@ def launches(function, *operands):
 @pytest.mark.parametrize(
     "case",
     [
-        Case(USUAL, "tanh", (300,)),  # five tiles, shared unevenly by two blocks
+        Case((8, 64, 9), "tanh", (70,)),  # the widest ends that are not padded, and the next
         Case((1, 48, 1), "tanh", (1,), cotangent_scale=1e-20),
         Case((17, 100, 128, 64, 20), "tanh", (70,), cotangent_scale=1e12),
         Case((700, 64, 64, 6), "tanh", (70,)),
@@ -99,6 +99,17 @@ def test_relu_is_exact_where_float16_is(interpreted, sizes, magnitude):
     expected = by_hand(*operands, "relu")
     assert all(np.any(leaf) for leaf in jax.tree.leaves(expected))
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
+@pytest.mark.parametrize("rows", [300, 512])
+def test_a_block_may_take_several_tiles(interpreted, monkeypatch, rows):
+    """Five tiles, which two blocks share unevenly; and eight, whose survey is unrolled."""
+    for kernel in ("forward", "backward"):
+        monkeypatch.setattr(f"rlexec_jax.networks.fused.{kernel}._MOST_BLOCKS", 2)
+    case = Case(USUAL, "tanh", (rows,))
+    operands = bench.draw(case)
+    actual = bench.with_gradients(fused.perceptron, case)(*operands)
+    assert_near(actual, by_hand(*operands, "tanh"))
 
 
 def test_extreme_operands(interpreted):
@@ -130,6 +141,34 @@ def test_networks_in_one_launch_give_what_each_does_alone(interpreted):
     alone = by_hand(actor, rows, of_actor, "tanh"), by_hand(critic, rows, of_critic, "tanh")
     expected = [one["values"] for one in alone], [one["gradients"][0] for one in alone]
     assert_near(evaluate(actor, critic), expected)
+
+
+def test_a_sweep_s_networks_in_one_launch_are_each_right(interpreted):
+    case = Case(USUAL, "tanh", (2, 70), "vmap over weights")
+    first, rows, cotangent = bench.draw(case)
+    second = jax.tree.map(lambda part: -0.7 * part, first)
+
+    def gradients(networks, rows, cotangent):
+        _, pull_back = jax.vjp(lambda both: fused.together(both, rows, "tanh"), networks)
+        return pull_back([cotangent, cotangent])[0]
+
+    actual = jax.jit(jax.vmap(gradients))([first, second], rows, cotangent)
+    for trial in range(2):
+        own, *given = jax.tree.map(lambda x, i=trial: x[i], ([first, second], rows, cotangent))
+        expected = [by_hand(layers, *given, "tanh")["gradients"][0] for layers in own]
+        assert_near(jax.tree.map(lambda x, i=trial: x[i], actual), expected)
+
+
+def test_copies_under_vmap_share_the_blocks_of_one_gpu():
+    def blocks(*trials):
+        layers, rows, _ = bench.draw(Case(USUAL, "tanh", (65_536,)))
+        gradient = jax.grad(lambda layers: tanh_network(layers, rows).sum())
+        for size in trials:
+            gradient = jax.vmap(gradient)
+            layers = jax.tree.map(lambda part, n=size: jnp.stack([part] * n), layers)
+        return launches(gradient, layers)[0].removesuffix("x65x112xf32>").removeprefix("tensor<")
+
+    assert [blocks(), blocks(2), blocks(2, 4), blocks(300)] == ["256", "2x128", "4x2x32", "300x1"]
 
 
 def test_each_gradient_is_right_when_it_is_the_only_one_wanted(interpreted):

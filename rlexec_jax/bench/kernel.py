@@ -56,6 +56,7 @@ class Case(NamedTuple):
 CASES = (
     *(Case(sizes, activation, (_MANY_ROWS,)) for sizes in _SIZES for activation in TOLERANCE),
     Case(_USUAL, "tanh", ()),
+    Case(_USUAL, "tanh", (2**17,)),  # as many tiles for every block, and no padding
     Case(_USUAL, "tanh", (300,), cotangent_scale=1e-12),
     Case(_USUAL, "relu", (3_000,), input_scale=1e7, cotangent_scale=1e9),
     Case(_USUAL, "tanh", (1_000,), "vmap over rows"),

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 
 from rlexec_jax.core.spaces import Discrete, Space
-from rlexec_jax.networks import fused
 from rlexec_jax.networks.distributions import (
     Categorical,
     Gaussian,
@@ -36,12 +35,11 @@ class ActorCritic(nn.Module):
         }
 
     def __call__(self, encoded: list[jax.Array]) -> tuple[Joint, jax.Array]:
-        if self.layout.route != "fused" or self.layout.conv:
+        if self.layout.conv:
             return self.policy(encoded), self.value(encoded)
-        # Without convolutions both have the same features, so one kernel can serve them.
+        # Without convolutions both have the same features.
         rows = self.actor_features(encoded)
-        both = [network.weights(rows.shape[-1])[0] for network in (self.actor, self.critic)]
-        outputs, value = fused.together(both, rows, self.layout.activation)
+        outputs, value = self.layout.outputs([self.actor, self.critic], rows)
         return self._distribution(outputs), value[..., 0]
 
     def policy(self, encoded: list[jax.Array]) -> Joint:

@@ -1,9 +1,13 @@
 """What the agents' networks share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+
 from rlexec_jax.core.spaces import Space
+from rlexec_jax.networks import fused
 from rlexec_jax.networks.encoding import Features
 from rlexec_jax.networks.mlp import MLP, Activation, Route
 
@@ -23,3 +27,10 @@ class Layout:
 
     def perceptron(self, outputs: int, **options: Any) -> MLP:
         return MLP(self.hidden, outputs, self.activation, self.route, self.coarse, **options)
+
+    def outputs(self, perceptrons: Sequence[MLP], rows: jax.Array) -> list[jax.Array]:
+        """Of each perceptron for the same rows, which the fused kernel takes in one launch."""
+        if self.route != "fused":
+            return [perceptron(rows) for perceptron in perceptrons]
+        layers = [perceptron.weights(rows.shape[-1])[0] for perceptron in perceptrons]
+        return fused.together(layers, rows, self.activation)

@@ -17,10 +17,8 @@ class _Critics(nn.Module):
     def __call__(self, encoded: list[jax.Array], action: jax.Array) -> list[jax.Array]:
         features = self.layout.features(name="features")(encoded)
         rows = jnp.concatenate([features, action], axis=-1)
-        return [
-            self.layout.perceptron(1, output_gain=0.1, name=n)(rows)[..., 0]
-            for n in ("first", "second")
-        ]
+        both = [self.layout.perceptron(1, output_gain=0.1, name=n) for n in ("first", "second")]
+        return [value[..., 0] for value in self.layout.outputs(both, rows)]
 
 
 class SoftActorCritic(nn.Module):
