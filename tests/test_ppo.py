@@ -181,6 +181,12 @@ def test_a_choice_among_few_or_many_agrees_with_scipy(width):
     np.testing.assert_allclose(Categorical(logits).entropy(), entropy, atol=1e-5)
     slope = jax.grad(lambda logits: Categorical(logits).log_probability(chosen).sum())(logits)
     np.testing.assert_allclose(slope, np.eye(width)[chosen] - chances, atol=1e-6)
+    slope = jax.grad(lambda logits: Categorical(logits).entropy().sum())(logits)
+    nudges = 1e-4 * np.eye(width)[:, None]
+    above, below = (
+        stats.entropy(special.softmax(logits + n, -1), axis=-1) for n in (nudges, -nudges)
+    )
+    np.testing.assert_allclose(slope, (above - below).T / 2e-4, atol=1e-5)
 
 
 def test_distributions_agree_with_scipy():

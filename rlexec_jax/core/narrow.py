@@ -22,12 +22,6 @@ def fold(combine: Any, array: jax.Array) -> jax.Array:
     return functools.reduce(combine, (array[..., i] for i in range(width)))
 
 
-def pieces(array: jax.Array) -> list[jax.Array]:
-    """Each column of a narrow array, or else the whole of it."""
-    width = array.shape[-1]
-    return [array[..., i : i + 1] for i in range(width)] if width <= _WIDEST else [array]
-
-
 def argmax(array: jax.Array) -> jax.Array:
     width = array.shape[-1]
     if width > _WIDEST:

@@ -27,6 +27,42 @@ def _total(values: jax.Array) -> jax.Array:
     return narrow.fold(jnp.add, values)
 
 
+def _softmax(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The probabilities and their logarithms."""
+    shifted = logits - narrow.fold(jnp.maximum, logits)[..., None]
+    weights = jnp.exp(shifted)
+    total = _total(weights)
+    return weights * (1 / total)[..., None], shifted - jnp.log(total)[..., None]
+
+
+# These two state their slopes. JAX would derive one padded array for each column of each sum.
+@jax.custom_jvp
+def _log_probability(logits: jax.Array, sample: jax.Array) -> jax.Array:
+    return pick(_softmax(logits)[1], sample)
+
+
+@jax.custom_jvp
+def _entropy(logits: jax.Array) -> jax.Array:
+    probabilities, logarithms = _softmax(logits)
+    return -_total(probabilities * logarithms)
+
+
+def _log_probability_tangent(
+    tangent: jax.Array, _: jax.Array, logits: jax.Array, sample: jax.Array
+) -> jax.Array:
+    chosen = sample[..., None] == jnp.arange(logits.shape[-1])
+    return ((chosen - _softmax(logits)[0]) * tangent).sum(axis=-1)
+
+
+def _entropy_tangent(tangent: jax.Array, entropy: jax.Array, logits: jax.Array) -> jax.Array:
+    probabilities, logarithms = _softmax(logits)
+    return -(probabilities * (logarithms + entropy[..., None]) * tangent).sum(axis=-1)
+
+
+_log_probability.defjvps(_log_probability_tangent, None)
+_entropy.defjvps(_entropy_tangent)
+
+
 class Categorical(NamedTuple):
     logits: jax.Array
 
@@ -37,19 +73,10 @@ class Categorical(NamedTuple):
         return narrow.argmax(self.logits + gumbel)
 
     def log_probability(self, sample: jax.Array) -> jax.Array:
-        shifted = self._shifted()
-        chosen = sum(pick(piece, sample - start) for start, piece in enumerate(shifted))
-        return chosen - jnp.log(sum(_total(jnp.exp(piece)) for piece in shifted))
+        return _log_probability(self.logits, sample)
 
     def entropy(self) -> jax.Array:
-        shifted = self._shifted()
-        total = sum(_total(jnp.exp(piece)) for piece in shifted)
-        return jnp.log(total) - sum(_total(jnp.exp(piece) * piece) for piece in shifted) / total
-
-    def _shifted(self) -> list[jax.Array]:
-        """The logits with their largest at zero, so that no exponential overflows."""
-        largest = narrow.fold(jnp.maximum, jax.lax.stop_gradient(self.logits))
-        return [piece - largest[..., None] for piece in narrow.pieces(self.logits)]
+        return _entropy(self.logits)
 
 
 class Gaussian(NamedTuple):
