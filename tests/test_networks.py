@@ -52,9 +52,9 @@ def test_values_and_gradients(route, sizes):
 
 @jax.jit
 def through_flags(layers, grids, cotangent):
-    def run(seen):
+    def run(seen, usual):
         sparse = isinstance(seen, flags.Flags)
-        rows = seen if sparse else seen.reshape(3, 7, -1)
+        rows = seen.replace(usual=usual) if sparse else seen.reshape(3, 7, -1)
         values, pull_back = jax.vjp(lambda x: perceptron(x, rows, "tanh", "columns"), layers)
         return sparse, values.reshape(21, -1), *pull_back(cotangent.reshape(values.shape))
 
@@ -74,6 +74,25 @@ def test_grids_of_flags_give_the_same_in_either_form(most, value, sparse):
         row[rng.permutation(150)[: max(0, most - index)]] = value
     rows[20, [0, 15, 16, 149][:most]] = 1
     rows[19, 32 : 32 + min(most, 16)] = value
+    taken, *found = through_flags(layers, rows.reshape(3, 7, 10, 15), cotangent)
+    assert taken == sparse
+    assert_close(found, by_hand(layers, rows, cotangent)[:2])
+
+
+@pytest.mark.parametrize(
+    ("wall", "first_has_it", "sparse"), [(90, True, True), (90, False, False), (12, False, True)]
+)
+def test_flags_that_are_usually_set_take_no_room(wall, first_has_it, sparse):
+    """There is room for 16. A grid without the wall differs from the usual one by all of it."""
+    rng = np.random.default_rng(wall)
+    layers, cotangent = network(rng, 150, 8, 2), np.float32(rng.normal(size=(21, 2)))
+    rows = np.zeros((21, 150), np.float32)
+    rows[:, :wall] = 1
+    for row in rows:
+        row[rng.permutation(wall)[:2]] = 0
+        row[rng.integers(wall, 150, 3)] = 1
+    if not first_has_it:
+        rows[0] = np.arange(150) >= 140
     taken, *found = through_flags(layers, rows.reshape(3, 7, 10, 15), cotangent)
     assert taken == sparse
     assert_close(found, by_hand(layers, rows, cotangent)[:2])

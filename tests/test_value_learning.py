@@ -173,7 +173,8 @@ def test_layer_normalisation_has_the_textbooks_values_and_gradients(route):
 
     def ours(layers, norms):
         if route == "flags":
-            return perceptron(layers, flags.Flags(jnp.array(places), 150), "tanh", "columns", norms)
+            seen = flags.Flags(jnp.array(places), 150, usual=jnp.zeros(150))
+            return perceptron(layers, seen, "tanh", "columns", norms)
         return perceptron(layers, rows, "tanh", route, norms)
 
     def with_gradients(function):
@@ -190,9 +191,9 @@ def test_trials_under_a_vmap_share_the_branch_and_loops_of_flags():
     kernel = np.float32(rng.normal(size=(150, 4)))
     grids = np.float32(rng.random((2, 3, 7, 150)) < np.reshape([0.005, 0.04], (2, 1, 1, 1)))
 
-    def product(seen):
+    def product(seen, usual):
         if isinstance(seen, flags.Flags):
-            return flags.product(kernel, seen)
+            return flags.product(kernel, seen.replace(usual=usual))
         return jnp.full((21, 4), jnp.nan)
 
     trials = jax.vmap(lambda x: flags.use_if_sparse(product, x, lambda n: n, "t"), axis_name="t")

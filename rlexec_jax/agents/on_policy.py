@@ -87,9 +87,12 @@ class OnPolicyAgent(NeuralAgent):
     def _improve(
         self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> State:
-        def descend(observation: Any) -> tuple[Any, Any, Any]:
-            samples = self.samples(state.weights, rollout._replace(observation=observation))
-            return self._descend(state, samples, key, progress)
+        def descend(observation: Any, usual: Any = None) -> tuple[Any, Any, Any]:
+            weights = state.weights
+            if usual is not None:
+                weights = weights._replace(normaliser=(usual,))
+            samples = self.samples(weights, rollout._replace(observation=observation))
+            return self._descend(state._replace(weights=weights), samples, key, progress)
 
         if self.platform == "cpu" and not self.conv and flags.may_be_flags(self.observation_space):
             params, optimiser, losses = flags.use_if_sparse(

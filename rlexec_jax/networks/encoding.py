@@ -55,7 +55,10 @@ class Moments(NamedTuple):
 
 
 Normaliser = tuple[Moments | None, ...]
-"""One entry for each part of the observation space; None where the part needs no statistics."""
+"""One entry for each part of the observation space; None where the part needs no statistics.
+
+While an agent learns from `Flags`, the entry is their usual grid.
+"""
 
 
 def is_image(part: Part) -> bool:
@@ -93,7 +96,7 @@ def encode(space: Space, normaliser: Normaliser, observation: Any) -> list[Any]:
     """Each part as floats of order one: integers one-hot, images in [0, 1], others standardised."""
 
     if isinstance(observation, Flags):
-        return [observation]
+        return [observation.replace(usual=normaliser[0])]
 
     def encode_part(part: Part, moments: Moments | None, array: jax.Array) -> jax.Array:
         if isinstance(part, Discrete):

@@ -1,6 +1,7 @@
 """Grids of flags, as MinAtar has them, kept as the places of the few that are set.
 
 A first layer then adds a few rows of its kernel, where a product would multiply mostly zeros.
+A flag that is usually set, such as a brick in a wall, is listed where it is missing.
 """
 
 import math
@@ -23,9 +24,11 @@ _WIDTHS = range(128, 2**15)
 
 class Flags(struct.PyTreeNode):
     places: jax.Array
-    """For each sample, where its flags are; then `width`, which stands for none."""
+    """For each sample, where it differs from `usual`; then `width`, which stands for no more."""
     width: int = static()
     trials_axis: str | None = static()
+    usual: jax.Array | None = None
+    """One row for all samples, so `encode` attaches it only once they have been chosen."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,29 +45,36 @@ def may_be_flags(space: Space) -> bool:
 
 
 def use_if_sparse[Result](
-    function: Callable[[Any], Result],
+    function: Callable[[Any, jax.Array | None], Result],
     grids: jax.Array,
     total: Callable[[Any], Any],
     trials_axis: str | None = None,
 ) -> Result:
-    """`function` of the grids [time, environment, ...], as `Flags` if at most an eighth is set.
+    """`function(grids, None)`, for grids [time, environment, ...].
 
+    If at most an eighth of each differs from the usual grid, it is `function(flags, usual)`.
     `total` sums over devices, which must all take the same branch. So must a sweep's trials.
     """
     rows = grids.reshape(math.prod(grids.shape[:2]), -1)
     width = rows.shape[1]
     room = width // (8 * _GROUP) * _GROUP
     words = tiles.map_over_tiles(_pack, rows, "cpu")
-    unfit = (_count(words).max() > room) | (words.max() >= 2**_WORD)
+    usual = rows[-grids.shape[1] :].mean(axis=0, keepdims=True, dtype=jnp.float32) > 0.5
+    # The fullest sample sets the work, so a usual grid that some are far from is no gain.
+    plain, differing = _count(words).max(), _count(words ^ _pack(usual)).max()
+    usual &= differing < plain
+    unfit = (jnp.minimum(plain, differing) > room) | (words.max() >= 2**_WORD)
 
     def as_flags() -> Flags:
         places = tiles.map_over_tiles(
-            lambda tile: _places(tile, room, width, trials_axis), words, "cpu"
+            lambda tile: _places(tile, room, width, trials_axis), words ^ _pack(usual), "cpu"
         )
         return Flags(places.reshape(*grids.shape[:2], room), width, trials_axis)
 
     sparse = _most(total(unfit.astype(jnp.int32)), trials_axis) == 0
-    return jax.lax.cond(sparse, lambda: function(as_flags()), lambda: function(grids))
+    return jax.lax.cond(
+        sparse, lambda: function(as_flags(), jnp.float32(usual[0])), lambda: function(grids, None)
+    )
 
 
 def _most(count: jax.Array, trials_axis: str | None) -> jax.Array:
@@ -105,9 +115,14 @@ def _places(words: jax.Array, room: int, width: int, trials_axis: str | None) ->
     return places[:unused].reshape(rows, room)
 
 
-@jax.custom_vjp
 def product(kernel: jax.Array, flags: Flags) -> jax.Array:
     """`rows @ kernel`, for the rows that the flags stand for."""
+    assert flags.usual is not None
+    return _sum_of_rows(kernel * (1 - 2 * flags.usual)[:, None], flags) + flags.usual @ kernel
+
+
+@jax.custom_vjp
+def _sum_of_rows(kernel: jax.Array, flags: Flags) -> jax.Array:
     places, depth = _in_use(flags)
     padded = jnp.pad(kernel, ((0, 1), (0, 0)))
 
@@ -119,7 +134,7 @@ def product(kernel: jax.Array, flags: Flags) -> jax.Array:
     return jax.lax.fori_loop(0, -(-depth // _GROUP), add_group, zeros)
 
 
-def _product_backward(flags: Flags, cotangent: jax.Array) -> tuple[jax.Array, None]:
+def _spread_over_rows(flags: Flags, cotangent: jax.Array) -> tuple[jax.Array, None]:
     places, depth = _in_use(flags)
 
     def add(rank: jax.Array, total: jax.Array) -> jax.Array:
@@ -136,4 +151,4 @@ def _in_use(flags: Flags) -> tuple[jax.Array, jax.Array]:
     return places.astype(jnp.uint32), _most(depth, flags.trials_axis)
 
 
-product.defvjp(lambda kernel, flags: (product(kernel, flags), flags), _product_backward)
+_sum_of_rows.defvjp(lambda kernel, flags: (_sum_of_rows(kernel, flags), flags), _spread_over_rows)
