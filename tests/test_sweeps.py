@@ -99,6 +99,26 @@ def test_a_trial_is_the_same_run_as_alone_and_a_diverged_one_harms_none(kind):
         assert run(own).details["run"] == 2
 
 
+@pytest.mark.slow
+def test_the_programs_for_a_cpu_and_a_gpu_give_the_same_trials(monkeypatch):
+    """A GPU's draws its starts ahead. Episodes of one step use all of them, and the last rollout
+    is cut short."""
+    for platform in ("cpu", "gpu"):
+        fields = {"platform": platform, "fused": False}
+        monkeypatch.setattr(
+            "rlexec_jax.executors.sweep.groups.device_fields", lambda _, f=fields: f
+        )
+        settings = config("CartPole-v1", 4 * 21, 4, small_ppo(), platform) | {"eval": BRIEF_EVAL}
+        details = swept(settings, [{"env.params.max_steps_in_episode": n} for n in (1, 5)])
+        assert [trial["episodes"] for trial in details["trials"]] == [4 * 21, 4 * 4]
+        for trial in range(2):
+            trial_config(settings, trial)
+    for trial in range(2):
+        on_a_gpu = saved(f"gpu-trial-{trial}")
+        for name, array in saved(f"cpu-trial-{trial}").items():
+            np.testing.assert_allclose(array, on_a_gpu[name], rtol=1e-3, atol=2e-5, err_msg=name)
+
+
 def test_traced_values_share_a_program_and_static_ones_do_not(monkeypatch):
     built, build = [], waves.WavePrograms.__init__
     monkeypatch.setattr(
