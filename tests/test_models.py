@@ -148,15 +148,17 @@ def test_a_model_with_no_readable_checkpoint_is_refused():
         run(walking())
 
 
-@pytest.mark.parametrize("place", ["metadata.json", "models/*2-run-2-*/label/metadata"])
-def test_a_newer_format_is_refused_and_left_alone(place):
+@pytest.mark.parametrize(
+    ("place", "version"), [("metadata.json", 2), ("models/*2-run-2-*/label/metadata", 3)]
+)
+def test_a_newer_format_is_refused_and_left_alone(place, version):
     for _ in range(2):
         run(walking(steps=128))
     (path,) = Path("models/m").glob(place)
-    path.write_text('{"format_version": 2}')
+    path.write_text(json.dumps({"format_version": version}))
     before = files()
     for mode in ("train", "infer"):
-        with pytest.raises(BadInput, match=r"format version 2.*Upgrade"):
+        with pytest.raises(BadInput, match=rf"format version {version}.*Upgrade"):
             run(walking(), mode)
     assert files() == before
 

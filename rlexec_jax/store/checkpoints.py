@@ -12,8 +12,13 @@ import orbax.checkpoint as ocp
 
 from rlexec_jax.core import trees
 from rlexec_jax.core.errors import BadInput, describe
-from rlexec_jax.store.model import FORMAT_VERSION, require_known_format
+from rlexec_jax.store.archive_handler import FILE, ArchiveHandler, ArchiveSave
+from rlexec_jax.store.model import require_known_format
 
+# Version 1 has no archives.
+FORMAT_VERSION = 2
+# Orbax's own arrays are compressed, and written in parallel, which pays for larger items.
+MOST_BYTES_IN_ARCHIVE = 2**24
 _NAME = re.compile(r"(?P<serial>\d+)-run-(?P<run>\d+)-step-\d+")
 
 
@@ -75,7 +80,7 @@ class Checkpoints:
                 self._folder / f"{serial:06}-run-{label.run}-step-{label.steps}",
                 args=ocp.args.Composite(
                     label=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **asdict(label)}),
-                    **{item: ocp.args.PyTreeSave(tree) for item, tree in stored.items() if tree},
+                    **{item: _saving(tree) for item, tree in stored.items() if tree},
                 ),
             )
             self._prune(keep)
@@ -133,6 +138,7 @@ def _checkpointer() -> Any:
     for handler, kinds in (
         (ocp.JsonCheckpointHandler(**alone), (ocp.args.JsonSave, ocp.args.JsonRestore)),
         (ocp.PyTreeCheckpointHandler(**alone), (ocp.args.PyTreeSave, ocp.args.PyTreeRestore)),
+        (ArchiveHandler(), (ArchiveSave,)),
     ):
         for kind in kinds:
             registry.add(None, kind, handler)
@@ -150,14 +156,23 @@ def _read(path: Path, wants_state: Callable[[Label], bool]) -> Checkpoint:
         return _checkpointer().restore(path, args=ocp.args.Composite(**args))
 
     record = dict(restore(label=ocp.args.JsonRestore()).label)
-    require_known_format(record, path)
+    require_known_format(record, path, FORMAT_VERSION)
     del record["format_version"]
     label = Label(**record)
     # Only `state` is ever pruned: any other item that is missing means damage.
     wanted = ["weights", "best"] + ["state"] * (wants_state(label) and (path / "state").exists())
-    stored = {item: ocp.args.PyTreeRestore() for item in wanted if label.layout[item]}
-    restored = dict(restore(**stored).items()) if stored else {}
-    return Checkpoint(label, {item: restored.get(item, {}) for item in wanted})
+
+    def arrays_of(item: str) -> dict[str, np.ndarray]:
+        if (path / item / FILE).exists():
+            return ArchiveHandler().restore(path / item)
+        return restore(**{item: ocp.args.PyTreeRestore()})[item]
+
+    return Checkpoint(label, {x: arrays_of(x) if label.layout[x] else {} for x in wanted})
+
+
+def _saving(arrays: dict[str, np.ndarray]) -> Any:
+    small = sum(array.nbytes for array in arrays.values()) <= MOST_BYTES_IN_ARCHIVE
+    return ArchiveSave(arrays) if small else ocp.args.PyTreeSave(arrays)
 
 
 def _to_stored(tree: Any) -> dict[str, np.ndarray]:

@@ -12,11 +12,13 @@ from rlexec_jax.store.files import read_json, write_json
 FORMAT_VERSION = 1
 
 
-def require_known_format(record: dict[str, Any], source: Path) -> None:
-    if record.get("format_version") != FORMAT_VERSION:
+def require_known_format(
+    record: dict[str, Any], source: Path, newest: int = FORMAT_VERSION
+) -> None:
+    if record.get("format_version") not in range(1, newest + 1):
         raise BadInput(
             f"{source} has format version {record.get('format_version')}, and this rlexec-jax "
-            f"reads version {FORMAT_VERSION}. Upgrade rlexec-jax to open it."
+            f"reads up to version {newest}. Upgrade rlexec-jax to open it."
         )
 
 

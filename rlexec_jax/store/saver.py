@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-# Half of the 5% that all of the host's work may take.
-SHARE_OF_RUN = 0.025
+# All of the host's work may take 5%, and the first save and the last come on top.
+SHARE_OF_RUN = 0.01
 
 
 class Saver:
