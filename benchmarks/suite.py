@@ -23,10 +23,12 @@ TUNED = {
 }
 
 
-def rate(task: str, num_envs: int, more: dict[str, object] | None = None, suffix: str = "") -> Case:
+def rate(
+    task: str, num_envs: int, more: dict[str, object] | None = None, steps: int | None = None
+) -> Case:
     overrides = {"env.id": task, "env.num_envs": num_envs} | (more or {})
-    name = f"{task} x {num_envs}{suffix}"
-    return Case(name, SAME_WORK, overrides, ("training",), ("rejax",), seconds=4)
+    name = f"{task} x {num_envs}"
+    return Case(name, SAME_WORK, overrides, ("training",), ("rejax",), seconds=4, steps=steps)
 
 
 def learning(name: str, steps: int) -> Case:
@@ -38,7 +40,7 @@ GROUPS = {
     "rates": [
         *(rate(task, num_envs) for task in TASKS for num_envs in (256, 4096)),
         rate("CartPole-v1", 4, FOUR_ENVIRONMENTS),
-        # Tasks and shapes that nothing was tuned to.
+        # Other tasks and shapes. Nothing was tuned to the last.
         rate("Acrobot-v1", 1000, {"agent.hidden": [96, 96, 96], "agent.activation": "relu"}),
         rate("SpaceInvaders-MinAtar", 512, {"agent.hidden": [128, 128]}),
     ],
@@ -70,9 +72,9 @@ GROUPS = {
         for num_envs, steps, more in ((8, 2**15, {"agent.num_steps": 256}), (256, 2**18, {}))
     ],
     "gpu": [
-        rate("CartPole-v1", num_envs, more | {"executor.network": network}, f", {network}")
-        for num_envs, more in ((4, FOUR_ENVIRONMENTS), (4096, {"agent.num_steps": 64}), (65536, {}))
-        for network in ("xla", "fused")
+        rate("CartPole-v1", 4, FOUR_ENVIRONMENTS, 2**19),
+        rate("CartPole-v1", 4096, {"agent.num_steps": 64}, 3 * 2**27),
+        rate("CartPole-v1", 65536, {}, 3 * 2**28),
     ],
 }
 

@@ -130,11 +130,23 @@ def test_the_training_chunk_lowers_for_accelerators(platform, task, monkeypatch)
     assert not any(word in lowered for word in ("callback", "infeed", "outfeed", ".sort"))
 
 
-@pytest.mark.parametrize(("hidden", "path"), [([64, 64], "fused"), ([256], "xla")])
-def test_training_lowers_with_the_fused_kernel_where_it_applies(hidden, path, monkeypatch):
+@pytest.mark.parametrize(
+    ("hidden", "executor", "precision", "path"),
+    [
+        ([64, 64], {}, None, "fused"),
+        ([64, 64], {"network": "fused"}, None, "fused"),
+        ([256], {"network": "fused"}, None, "xla"),
+        ([64, 64], {"network": "xla"}, None, "xla"),
+        ([64, 64], {}, "highest", "xla"),
+    ],
+)
+def test_training_lowers_with_the_fused_kernel_where_it_applies(
+    hidden, executor, precision, path, monkeypatch
+):
     monkeypatch.setattr(fused, "device_problem", lambda device: None)
-    settings = config("CartPole-v1", 4096, 64, {"hidden": hidden}, network="fused")
-    assert ("mosaic_gpu" in lowered_for("cuda", settings, monkeypatch)) == (path == "fused")
+    settings = config("CartPole-v1", 4096, 64, {"hidden": hidden}, **executor)
+    with jax.default_matmul_precision(precision):
+        assert ("mosaic_gpu" in lowered_for("cuda", settings, monkeypatch)) == (path == "fused")
 
 
 def test_without_a_hopper_gpu_the_result_says_that_xla_ran(monkeypatch):

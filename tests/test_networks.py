@@ -10,8 +10,10 @@ from support import config, json_lines, run, saved, small_ppo
 
 from rlexec_jax import PPO
 from rlexec_jax.core import tiles
-from rlexec_jax.core.spaces import Discrete
+from rlexec_jax.core.spaces import Box, Discrete
 from rlexec_jax.networks import columns, convolution, flags
+from rlexec_jax.networks.actor_critic import ActorCritic
+from rlexec_jax.networks.layout import Layout
 from rlexec_jax.networks.mlp import Layer, perceptron
 
 
@@ -52,9 +54,9 @@ def test_values_and_gradients(route, sizes):
 
 @jax.jit
 def through_flags(layers, grids, cotangent):
-    def run(seen, usual):
+    def run(seen):
         sparse = isinstance(seen, flags.Flags)
-        rows = seen.replace(usual=usual) if sparse else seen.reshape(3, 7, -1)
+        rows = seen if sparse else seen.reshape(3, 7, -1)
         values, pull_back = jax.vjp(lambda x: perceptron(x, rows, "tanh", "columns"), layers)
         return sparse, values.reshape(21, -1), *pull_back(cotangent.reshape(values.shape))
 
@@ -98,10 +100,15 @@ def test_flags_that_are_usually_set_take_no_room(wall, first_has_it, sparse):
     assert_close(found, by_hand(layers, rows, cotangent)[:2])
 
 
-@pytest.mark.parametrize("rows", [1, 1000, 1031, 4096, 6000])
+@pytest.mark.parametrize("rows", [1, 500, 513, 1000, 1031, 4096, 6000])
 def test_tiles_cover_every_row_once(rows):
-    numbers = jnp.arange(rows)
-    assert tiles.sum_over_tiles(jnp.sum, numbers, "cpu") == rows * (rows - 1) // 2
+    numbers = jnp.arange(1, rows + 1)
+    size = tiles.tile_size(rows, "cpu")
+
+    def visits(tile, counts):
+        return jnp.zeros(rows + 1, int).at[tile].add(jnp.where(counts, 1, 0))
+
+    assert tiles.sum_over_tiles(visits, numbers, size).tolist() == [0] + [1] * rows
     np.testing.assert_array_equal(tiles.map_over_tiles(jnp.negative, numbers, "cpu"), -numbers)
 
 
@@ -116,6 +123,45 @@ def test_the_programs_for_a_cpu_and_a_gpu_learn_the_same(task, monkeypatch):
     for name, array in saved("cpu").items():
         np.testing.assert_allclose(array, on_a_gpu[name], rtol=1e-2, atol=2e-5, err_msg=name)
     assert json_lines("cpu.jsonl") == json_lines("gpu.jsonl")
+
+
+@pytest.mark.parametrize("route", ["rows", "columns"])
+@pytest.mark.parametrize("rows", [7, 768])
+def test_the_spread_of_a_policy_gets_the_gradient_of_every_row(route, rows):
+    rng = np.random.default_rng(rows)
+    seen, sample = np.float32(rng.normal(size=(2, rows, 3)))
+    space = Box(-1, 1, (3,))
+    network = ActorCritic(Layout(space, (8,), "tanh", (), route, False), space)
+    params = network.init(jax.random.key(0), [seen])["params"] | {"log_std_0": jnp.full(3, 0.5)}
+
+    def total(params):
+        policy, _ = network.apply({"params": params}, [seen])
+        return (policy.log_probability([sample]) + 3 * policy.entropy()).sum(), policy.mode()[0]
+
+    gradient, mean = jax.jit(jax.grad(total, has_aux=True))(params)
+    by_rule = (np.square(sample - mean) / np.e - 1 + 3).sum(axis=0)
+    np.testing.assert_allclose(gradient["log_std_0"], by_rule, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent",
+    [
+        small_ppo(num_steps=10, num_minibatches=1),
+        {"kind": "sac", "hidden": [8], "num_steps": 2, "batch_size": 500, "warmup_steps": 100},
+    ],
+    ids=["ppo", "sac"],
+)
+def test_rows_that_fill_up_a_tile_change_nothing(agent, monkeypatch):
+    """A minibatch has 500 rows, which a tile of 512 takes."""
+    settings = config("Pendulum-v1", 1000, 50, agent, devices=1)
+    run(settings)
+    monkeypatch.setattr(tiles, "tile_size", lambda rows, *_: rows)
+    jax.clear_caches()
+    run(settings | {"model": "whole"})
+    whole = saved("whole")
+    for name, array in saved().items():
+        np.testing.assert_allclose(array, whole[name], rtol=1e-3, atol=2e-5, err_msg=name)
 
 
 def convolved_by_hand(images, kernel, stride, cotangent):

@@ -18,6 +18,7 @@ from rlexec_jax.agents.replay import Replay
 from rlexec_jax.agents.return_scale import ReturnScale
 from rlexec_jax.agents.sac import SAC, Step
 from rlexec_jax.core.spaces import Box, Discrete
+from rlexec_jax.core.trees import Common
 from rlexec_jax.networks import flags
 from rlexec_jax.networks.distributions import SquashedGaussian
 from rlexec_jax.networks.encoding import Moments
@@ -173,7 +174,7 @@ def test_layer_normalisation_has_the_textbooks_values_and_gradients(route):
 
     def ours(layers, norms):
         if route == "flags":
-            seen = flags.Flags(jnp.array(places), 150, usual=jnp.zeros(150))
+            seen = flags.Flags(jnp.array(places), Common(jnp.zeros(150)), 150)
             return perceptron(layers, seen, "tanh", "columns", norms)
         return perceptron(layers, rows, "tanh", route, norms)
 
@@ -191,9 +192,9 @@ def test_trials_under_a_vmap_share_the_branch_and_loops_of_flags():
     kernel = np.float32(rng.normal(size=(150, 4)))
     grids = np.float32(rng.random((2, 3, 7, 150)) < np.reshape([0.005, 0.04], (2, 1, 1, 1)))
 
-    def product(seen, usual):
+    def product(seen):
         if isinstance(seen, flags.Flags):
-            return flags.product(kernel, seen.replace(usual=usual))
+            return flags.product(kernel, seen)
         return jnp.full((21, 4), jnp.nan)
 
     trials = jax.vmap(lambda x: flags.use_if_sparse(product, x, lambda n: n, "t"), axis_name="t")

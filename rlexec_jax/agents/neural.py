@@ -11,10 +11,11 @@ from pydantic import Field, NonNegativeFloat
 
 from rlexec_jax.agents import schedules
 from rlexec_jax.agents.return_scale import ReturnScale, discounted_returns
+from rlexec_jax.core import tiles
 from rlexec_jax.core.agent import Agent, PerEnvironment, Transition, static
 from rlexec_jax.networks import columns, encoding, fused
 from rlexec_jax.networks.layout import Layout
-from rlexec_jax.networks.mlp import Activation, Route
+from rlexec_jax.networks.mlp import Activation, Route, wants_float32
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=2**24)]
@@ -157,14 +158,16 @@ class NeuralAgent(Agent):
 
     @property
     def _coarse_gradients_pay(self) -> bool:
-        wants_float32 = jax.config.jax_default_matmul_precision in ("highest", "float32")
         enough = self._minibatch_size >= _FEWEST_COARSE_SAMPLES
-        return enough and not wants_float32 and columns.bfloat16_pays()
+        return enough and not wants_float32() and columns.bfloat16_pays()
 
     @property
     def _minibatch_size(self) -> int:
         """On all devices together, so that their number does not change the precision."""
         raise NotImplementedError
+
+    def _tile_size(self, rows: int) -> int:
+        return tiles.tile_size(rows, self.platform, self.hidden)
 
     @property
     def _unroll(self) -> int:

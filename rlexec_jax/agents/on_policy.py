@@ -87,12 +87,9 @@ class OnPolicyAgent(NeuralAgent):
     def _improve(
         self, state: State, rollout: Transition, key: jax.Array, progress: jax.Array
     ) -> State:
-        def descend(observation: Any, usual: Any = None) -> tuple[Any, Any, Any]:
-            weights = state.weights
-            if usual is not None:
-                weights = weights._replace(normaliser=(usual,))
-            samples = self.samples(weights, rollout._replace(observation=observation))
-            return self._descend(state._replace(weights=weights), samples, key, progress)
+        def descend(observation: Any) -> tuple[Any, Any, Any]:
+            samples = self.samples(state.weights, rollout._replace(observation=observation))
+            return self._descend(state, samples, key, progress)
 
         if self.platform == "cpu" and not self.conv and flags.may_be_flags(self.observation_space):
             params, optimiser, losses = flags.use_if_sparse(
@@ -113,21 +110,22 @@ class OnPolicyAgent(NeuralAgent):
         rows = minibatch_rows(
             key, shape, self.num_epochs, self.num_minibatches, devices, self._device, self.padding
         )
-        flat = trees.as_rows(samples)
+        flat, size = trees.as_rows(samples), self._tile_size(rows.shape[1])
 
         def descend(carry: tuple[jax.Array, Any, Any], rows: jax.Array) -> tuple[Any, None]:
             vector, optimiser, sums = carry
             params = unravel(vector)
 
-            def gradient_on(rows: jax.Array) -> tuple[jax.Array, Any]:
+            def gradient_on(rows: jax.Array, counts: jax.Array) -> tuple[jax.Array, Any]:
                 part = trees.take(flat, rows)
+                part = part._replace(valid=part.valid & counts)
                 gradient, losses = jax.grad(
                     lambda p: self._share_of_means(weights._replace(params=p), part, progress),
                     has_aux=True,
                 )(params)
                 return ravel_pytree(gradient)[0], losses
 
-            gradient, losses = tiles.sum_over_tiles(gradient_on, rows, self.platform)
+            gradient, losses = tiles.sum_over_tiles(gradient_on, rows, size)
             direction, optimiser = self._direction.update(
                 self.sum_over_devices(gradient), optimiser
             )
@@ -135,7 +133,6 @@ class OnPolicyAgent(NeuralAgent):
             return (vector - state.learning_rate * direction, optimiser, sums), None
 
         # Metrics are added up place by place: a total for each minibatch would be kernels more.
-        size = tiles.tile_size(rows.shape[1], self.platform)
         zeros = jax.tree.map(lambda _: jnp.zeros(size, jnp.float32), state.losses)
         (vector, optimiser, sums), _ = jax.lax.scan(descend, (vector, state.optimiser, zeros), rows)
         losses = state.losses._make(self.sum_over_devices(jnp.stack(sums).sum(axis=1)) / len(rows))

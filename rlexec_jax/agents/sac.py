@@ -247,8 +247,12 @@ class SAC(NeuralAgent):
     ) -> tuple[jax.Array, jax.Array]:
         """Of the mean loss over a minibatch's valid steps on all devices, and the losses."""
 
-        def sums_on(tile: tuple[Step, jax.Array]) -> jax.Array:
-            steps, noise = tile
+        count = len(drawn[1])
+        size = self._tile_size(count)
+
+        def sums_over(rows: jax.Array, counts: jax.Array) -> jax.Array:
+            steps, noise = drawn if size == count else trees.take(drawn, rows)
+            steps = steps._replace(valid=steps.valid & counts)
             targets = self.targets(weights, target_critics, steps, noise[:, 0])
             gradient, losses = jax.grad(
                 lambda p: self.loss(weights._replace(params=p), steps, targets, noise[:, 1]),
@@ -257,11 +261,6 @@ class SAC(NeuralAgent):
             # One vector, so that the devices meet once.
             return ravel_pytree((gradient, losses, jnp.float32(steps.valid.sum())))[0]
 
-        def sums_over(rows: jax.Array) -> jax.Array:
-            whole = len(rows) == len(drawn[1])
-            return sums_on(drawn if whole else jax.tree.map(lambda x: x[rows], drawn))
-
-        sums = tiles.sum_over_tiles(sums_over, jnp.arange(len(drawn[1])), self.platform)
-        sums = self.sum_over_devices(sums)
+        sums = self.sum_over_devices(tiles.sum_over_tiles(sums_over, jnp.arange(count), size))
         means = sums[:-1] / jnp.maximum(sums[-1], 1)
         return means[: -len(Losses._fields)], means[-len(Losses._fields) :]

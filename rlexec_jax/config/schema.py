@@ -99,8 +99,8 @@ class RLExecutorConfig(Table):
     """The newest that are kept, besides each run's final weights."""
     devices: Size | None = None
     """By default as many as pay."""
-    network: Literal["xla", "fused"] = "xla"
-    """Whether perceptrons run as the fused GPU kernel."""
+    network: Literal["auto", "xla", "fused"] = "auto"
+    """`auto` takes the fused GPU kernel where it can run. `fused` also says when it cannot."""
     population: Annotated[int, Field(ge=4, le=2**16)] | None = None
     """Designs in a step of `cmaes` or `random`. By default it suits the problem."""
     train_on: Literal["surrogate", "world"] = "surrogate"

@@ -1,7 +1,8 @@
 """Small operations on pytrees of arrays."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,15 +24,30 @@ def select[Tree](condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(choose, if_true, if_false)
 
 
+class Common(NamedTuple):
+    """A value that stands for every row of the tree that holds it."""
+
+    value: jax.Array
+
+
+def map_rows[Tree](function: Callable[[jax.Array], jax.Array], tree: Tree) -> Tree:
+    """Apply `function` to each leaf that has rows."""
+
+    def is_common(node: Any) -> bool:
+        return isinstance(node, Common)
+
+    return jax.tree.map(lambda x: x if is_common(x) else function(x), tree, is_leaf=is_common)
+
+
 def as_rows[Tree](tree: Tree) -> Tree:
     """One axis for the first two, such as time and environment."""
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
+    return map_rows(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
 
 
 def take[Tree](tree: Tree, rows: jax.Array) -> Tree:
     """The rows of each leaf. They must be in bounds, and not negative."""
     unchecked: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-    return jax.tree.map(lambda leaf: leaf.at[rows].get(**unchecked), tree)
+    return map_rows(lambda leaf: leaf.at[rows].get(**unchecked), tree)
 
 
 def all_finite(tree: Any) -> jax.Array:

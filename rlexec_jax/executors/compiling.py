@@ -16,7 +16,12 @@ from rlexec_jax.core import trees
 from rlexec_jax.core.agent import Agent
 from rlexec_jax.core.errors import BadInput, blame
 
-_LEVEL = "xla_backend_optimization_level"
+_OPTIONS = {
+    # LLVM's first level takes a quarter less time, and its code is as fast.
+    "cpu": {"xla_backend_optimization_level": 1},
+    # Even two kernels start sooner as one graph.
+    "gpu": {"xla_gpu_graph_min_graph_size": 2},
+}
 _MAPS = Path("/proc/self/maps")
 # Linux allows a process 65,530 memory maps, and a CPU program holds up to a few thousand.
 MOST_MAPS = 20_000
@@ -45,11 +50,14 @@ def release_old_programs() -> None:
         gc.collect()
 
 
-def _options() -> dict[str, Any] | None:
-    """On a CPU, LLVM's first level takes a quarter less time, and its code is as fast."""
-    unoptimised = jax.config.read("jax_disable_most_optimizations")
-    chosen = unoptimised or _LEVEL in os.getenv("XLA_FLAGS", "")
-    return {_LEVEL: 1} if jax.default_backend() == "cpu" and not chosen else None
+def _options() -> dict[str, Any]:
+    """Those that the user has not chosen."""
+    if jax.config.read("jax_disable_most_optimizations"):
+        return {}
+    options = _OPTIONS.get(jax.default_backend(), {})
+    return {
+        name: value for name, value in options.items() if name not in os.getenv("XLA_FLAGS", "")
+    }
 
 
 @contextmanager

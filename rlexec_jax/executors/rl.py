@@ -21,6 +21,7 @@ from rlexec_jax.executors.saved import WeightsChoice
 from rlexec_jax.executors.training import Training
 from rlexec_jax.loop.pairing import Pairing, pair
 from rlexec_jax.networks import fused
+from rlexec_jax.networks.mlp import wants_float32
 
 
 class RLExecutor(BaseExecutor):
@@ -97,8 +98,8 @@ class RLExecutor(BaseExecutor):
 def device_fields(context: OptimizationContext) -> dict[str, Any]:
     """What an agent is told of the device."""
     device = jax.local_devices()[0]
-    wanted = context.config.executor.network == "fused"
-    if wanted and (problem := fused.device_problem(device)):
+    network, problem = context.config.executor.network, fused.device_problem(device)
+    if network == "fused" and problem:
         context.notify(f"The networks run on XLA, not on the fused kernel: {problem}.")
-        wanted = False
-    return {"platform": device.platform, "fused": wanted}
+    wanted = network == "fused" or (network == "auto" and not wants_float32())
+    return {"platform": device.platform, "fused": wanted and not problem}

@@ -73,7 +73,7 @@ def refill(
         size, stale = len(ended), spare.for_episode != wanted
         queue = jnp.concatenate([stale & ended, stale & ~ended])
         rows = jnp.flatnonzero(queue, size=-(-size // _SHARE), fill_value=0) % size
-        drawn = draw_starts(pairing, *jax.tree.map(lambda x: x[rows], (origin, wanted)))
+        drawn = draw_starts(pairing, *trees.take((origin, wanted), rows))
         return jax.tree.map(lambda old, new: old.at[rows].set(new), spare, drawn)
 
     if pairing.env_data.environment.costly_reset:

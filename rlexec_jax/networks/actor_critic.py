@@ -1,5 +1,8 @@
 """A policy network and a value network that share nothing."""
 
+import functools
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,23 @@ from rlexec_jax.networks.distributions import (
     width,
 )
 from rlexec_jax.networks.layout import Layout
+
+_ROWS_IN_A_SUM = 256
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _for_each_row(shape: tuple[int, ...], vector: jax.Array) -> jax.Array:
+    return jnp.broadcast_to(vector, shape)
+
+
+def _sum_in_two_stages(shape: tuple[int, ...], _: None, cotangent: jax.Array) -> tuple[jax.Array]:
+    """XLA would give a single sum, and all that computes its terms, to one block of a GPU."""
+    size = math.gcd(math.prod(shape[:-1]), _ROWS_IN_A_SUM)
+    sums = cotangent.reshape(-1, size, shape[-1]).sum(axis=1)
+    return (jax.lax.optimization_barrier(sums).sum(axis=0),)
+
+
+_for_each_row.defvjp(lambda *given: (_for_each_row(*given), None), _sum_in_two_stages)
 
 
 class ActorCritic(nn.Module):
@@ -49,9 +69,13 @@ class ActorCritic(nn.Module):
         return self.critic(self.critic_features(encoded))[..., 0]
 
     def _distribution(self, outputs: jax.Array) -> Joint:
+        def gaussian(mean: jax.Array, log_std: jax.Array) -> Gaussian:
+            on_a_cpu = self.layout.route == "columns"
+            return Gaussian(mean, log_std if on_a_cpu else _for_each_row(mean.shape, log_std))
+
         return Joint(
             [
-                Gaussian(output, self.log_stds[i]) if i in self.log_stds else Categorical(output)
+                gaussian(output, self.log_stds[i]) if i in self.log_stds else Categorical(output)
                 for i, output in enumerate(split(self.action_space, outputs))
             ]
         )

@@ -94,7 +94,7 @@ class Gaussian(NamedTuple):
         return _total(-0.5 * z * z - self.log_std - _LOG_ROOT_TWO_PI)
 
     def entropy(self) -> jax.Array:
-        return jnp.broadcast_to((self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum(), self.mean.shape[:-1])
+        return jnp.broadcast_to(_total(self.log_std + 0.5 + _LOG_ROOT_TWO_PI), self.mean.shape[:-1])
 
 
 class SquashedGaussian(NamedTuple):

@@ -55,10 +55,7 @@ class Moments(NamedTuple):
 
 
 Normaliser = tuple[Moments | None, ...]
-"""One entry for each part of the observation space; None where the part needs no statistics.
-
-While an agent learns from `Flags`, the entry is their usual grid.
-"""
+"""One entry for each part of the observation space; None where the part needs no statistics."""
 
 
 def is_image(part: Part) -> bool:
@@ -96,7 +93,7 @@ def encode(space: Space, normaliser: Normaliser, observation: Any) -> list[Any]:
     """Each part as floats of order one: integers one-hot, images in [0, 1], others standardised."""
 
     if isinstance(observation, Flags):
-        return [observation.replace(usual=normaliser[0])]
+        return [observation]
 
     def encode_part(part: Part, moments: Moments | None, array: jax.Array) -> jax.Array:
         if isinstance(part, Discrete):

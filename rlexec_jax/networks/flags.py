@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from rlexec_jax.core import tiles
+from rlexec_jax.core import tiles, trees
 from rlexec_jax.core.agent import static
 from rlexec_jax.core.spaces import Box, Space
 
@@ -25,10 +25,9 @@ _WIDTHS = range(128, 2**15)
 class Flags(struct.PyTreeNode):
     places: jax.Array
     """For each sample, where it differs from `usual`; then `width`, which stands for no more."""
+    usual: trees.Common
     width: int = static()
     trials_axis: str | None = static()
-    usual: jax.Array | None = None
-    """One row for all samples, so `encode` attaches it only once they have been chosen."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,14 +44,14 @@ def may_be_flags(space: Space) -> bool:
 
 
 def use_if_sparse[Result](
-    function: Callable[[Any, jax.Array | None], Result],
+    function: Callable[[Any], Result],
     grids: jax.Array,
     total: Callable[[Any], Any],
     trials_axis: str | None = None,
 ) -> Result:
-    """`function(grids, None)`, for grids [time, environment, ...].
+    """`function(grids)`, for grids [time, environment, ...].
 
-    If at most an eighth of each differs from the usual grid, it is `function(flags, usual)`.
+    If at most an eighth of each differs from the usual grid, it is `function(flags)`.
     `total` sums over devices, which must all take the same branch. So must a sweep's trials.
     """
     rows = grids.reshape(math.prod(grids.shape[:2]), -1)
@@ -61,20 +60,19 @@ def use_if_sparse[Result](
     words = tiles.map_over_tiles(_pack, rows, "cpu")
     usual = rows[-grids.shape[1] :].mean(axis=0, keepdims=True, dtype=jnp.float32) > 0.5
     # The fullest sample sets the work, so a usual grid that some are far from is no gain.
-    plain, differing = _count(words).max(), _count(words ^ _pack(usual)).max()
-    usual &= differing < plain
+    usual_words = _pack(usual)
+    plain, differing = _count(words).max(), _count(words ^ usual_words).max()
+    helps = differing < plain
     unfit = (jnp.minimum(plain, differing) > room) | (words.max() >= 2**_WORD)
 
     def as_flags() -> Flags:
-        places = tiles.map_over_tiles(
-            lambda tile: _places(tile, room, width, trials_axis), words ^ _pack(usual), "cpu"
-        )
-        return Flags(places.reshape(*grids.shape[:2], room), width, trials_axis)
+        listed = words ^ (usual_words * helps)
+        places = tiles.map_over_tiles(lambda x: _places(x, room, width, trials_axis), listed, "cpu")
+        common = trees.Common(jnp.float32(usual[0] & helps))
+        return Flags(places.reshape(*grids.shape[:2], room), common, width, trials_axis)
 
     sparse = _most(total(unfit.astype(jnp.int32)), trials_axis) == 0
-    return jax.lax.cond(
-        sparse, lambda: function(as_flags(), jnp.float32(usual[0])), lambda: function(grids, None)
-    )
+    return jax.lax.cond(sparse, lambda: function(as_flags()), lambda: function(grids))
 
 
 def _most(count: jax.Array, trials_axis: str | None) -> jax.Array:
@@ -117,8 +115,8 @@ def _places(words: jax.Array, room: int, width: int, trials_axis: str | None) ->
 
 def product(kernel: jax.Array, flags: Flags) -> jax.Array:
     """`rows @ kernel`, for the rows that the flags stand for."""
-    assert flags.usual is not None
-    return _sum_of_rows(kernel * (1 - 2 * flags.usual)[:, None], flags) + flags.usual @ kernel
+    usual = flags.usual.value
+    return _sum_of_rows(kernel * (1 - 2 * usual)[:, None], flags) + usual @ kernel
 
 
 @jax.custom_vjp

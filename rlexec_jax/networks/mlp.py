@@ -20,6 +20,11 @@ class Layer(NamedTuple):
     bias: jax.Array
 
 
+def wants_float32() -> bool:
+    """Whether the user has told JAX not to round the operands of products."""
+    return jax.config.jax_default_matmul_precision in ("highest", "float32")
+
+
 @jax.custom_jvp
 def _tanh(x: jax.Array) -> jax.Array:
     return jnp.tanh(x)
