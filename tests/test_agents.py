@@ -251,13 +251,21 @@ def test_four_devices_learn_what_one_does_and_stay_equal(kind, monkeypatch, one_
         assert len({np.asarray(shard.data).tobytes() for shard in leaf.addressable_shards}) == 1
 
 
-@pytest.mark.parametrize(("kind", "env"), [("sac", "Pendulum-v1"), ("pqn", "Breakout-MinAtar")])
-def test_training_lowers_for_a_gpu_and_only_sac_takes_the_fused_kernel(kind, env, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "env", "network", "covered"),
+    [
+        ("sac", "Pendulum-v1", "auto", True),
+        ("pqn", "Breakout-MinAtar", "auto", False),
+        ("pqn", "Breakout-MinAtar", "fused", True),
+    ],
+)
+def test_training_lowers_for_a_gpu_and_pqn_takes_the_kernel_on_request(
+    kind, env, network, covered, monkeypatch
+):
     monkeypatch.setattr(fused, "device_problem", lambda device: None)
-    settings = config(env, 4096, 64, {"kind": kind}, network="fused", devices=1)
+    settings = config(env, 4096, 64, {"kind": kind}, network=network, devices=1)
     lowered = lowered_for("cuda", settings, monkeypatch)
     assert not any(word in lowered for word in ("callback", "infeed", "outfeed", ".sort"))
-    covered = kind == "sac" and not fused.why_not((4, 64, 64, 2), "relu")
     assert ("mosaic_gpu" in lowered) == covered
 
 

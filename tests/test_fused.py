@@ -101,6 +101,46 @@ def test_relu_is_exact_where_float16_is(interpreted, sizes, magnitude):
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
 
 
+def normalised_by_hand(layers, rows, cotangent, activation):
+    """The textbook's network in float64, differentiated by JAX. The norms follow the layers."""
+    depth = len(layers) // 2
+
+    def network(layers, rows):
+        for (kernel, bias), (scale, offset) in zip(layers, layers[depth + 1 :], strict=False):
+            z = rows @ kernel + bias
+            z = (z - z.mean(1, keepdims=True)) / jnp.sqrt(z.var(1, keepdims=True) + 1e-6)
+            rows = getattr(jax.nn, activation)(z * scale + offset)
+        return rows @ layers[depth][0] + layers[depth][1]
+
+    @jax.jit
+    def evaluate(layers, rows, cotangent):
+        values, pull_back = jax.vjp(network, layers, rows)
+        return {"values": values, "gradients": pull_back(cotangent)}
+
+    operands = jax.tree.map(np.float64, jax.device_get((layers, rows, cotangent)))
+    with jax.enable_x64():
+        return jax.device_get(evaluate(*operands))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(USUAL, "relu", (70,)),
+        Case((17, 100, 128, 48, 20), "tanh", (70,), cotangent_scale=1e-12),
+        Case((200, 48, 3), "tanh", (60,), input_scale=1e7),
+    ],
+    ids=lambda case: str(case.sizes),
+)
+def test_layer_normalisation_has_the_textbook_s_values_and_gradients(interpreted, case):
+    case = case._replace(normalised=True)
+    layers, rows, cotangent = bench.draw(case)
+    operands = layers, rows.at[7].multiply(1e8), cotangent
+    actual = bench.with_gradients(fused.perceptron, case)(*operands)
+    tolerance = bench.TOLERANCE[case.activation]
+    for name, expected in normalised_by_hand(*operands, case.activation).items():
+        assert_near(actual[name], expected, tolerance[name])
+
+
 @pytest.mark.parametrize("rows", [300, 512])
 def test_a_block_may_take_several_tiles(interpreted, monkeypatch, rows):
     """Five tiles, which two blocks share unevenly; and eight, whose survey is unrolled."""
@@ -199,7 +239,11 @@ def test_it_is_right_under_vmap_and_scan(interpreted, case):
 
 @pytest.mark.parametrize(
     "case",
-    [Case(LARGEST, "relu", (1_000,)), *(case for case in bench.CASES if case.under != "jit")],
+    [
+        Case(LARGEST, "relu", (1_000,)),
+        Case(LARGEST, "relu", (1_000,), normalised=True),
+        *(case for case in bench.CASES if case.under != "jit"),
+    ],
     ids=lambda case: case.under,
 )
 def test_it_lowers_for_cuda_as_one_kernel_each_way(case):
@@ -290,8 +334,8 @@ def test_asking_what_is_covered_does_not_import_pallas():
 
 @pytest.mark.parametrize("factor", [1.02, float("nan")])
 def test_the_check_fails_a_wrong_kernel(monkeypatch, factor):
-    def wrong(layers, rows, activation):
-        return factor * bench._plain(layers, rows, activation)
+    def wrong(*arguments):
+        return factor * bench._plain(*arguments)
 
     monkeypatch.setattr(fused, "perceptron", wrong)
     report = bench.compare(Case(USUAL, "tanh", (5,)))

@@ -44,6 +44,11 @@ class PQN(OnPolicyAgent):
     num_steps: Size = static(32)
 
     @property
+    def network_path(self) -> str:
+        # No GPU has checked the kernel's layer normalisation.
+        return self._path_for(math.prod(self._sizes)) if self.fused_on_request else "xla"
+
+    @property
     def network(self) -> QNetwork:
         return QNetwork(self._layout, math.prod(self._sizes))
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from rlexec_jax.core.errors import BadInput, describe
-from rlexec_jax.networks import fused
+from rlexec_jax.networks import fused, layer_norm
 
 Network = Callable[[Any, jax.Array], jax.Array]
 
@@ -51,6 +51,7 @@ class Case(NamedTuple):
     under: str = "jit"
     input_scale: float = 1.0
     cotangent_scale: float = 1.0
+    normalised: bool = False
 
 
 CASES = (
@@ -63,6 +64,10 @@ CASES = (
     Case(_USUAL, "tanh", (3, 1_000), "vmap over weights"),
     Case(_USUAL, "tanh", (3, 1_000), "scan"),
     Case(_USUAL, "tanh", (1_680,), "shard_map"),  # which up to eight devices divide
+    *(Case(sizes, "tanh", (_MANY_ROWS,), normalised=True) for sizes in _SIZES),
+    Case(_USUAL, "relu", (_MANY_ROWS,), normalised=True),
+    Case(_USUAL, "tanh", (3_000,), input_scale=1e7, normalised=True),
+    Case(_USUAL, "tanh", (3, 1_000), "vmap over weights", normalised=True),
 )
 
 
@@ -101,7 +106,7 @@ def compare(case: Case) -> dict[str, Any]:
 
 
 def draw(case: Case) -> tuple[list[tuple[jax.Array, jax.Array]], jax.Array, jax.Array]:
-    """Layers, rows and a cotangent, the same on every call."""
+    """Layers and then any norms, rows, and a cotangent: the same on every call."""
     generator = np.random.default_rng(0)
 
     def normal(scale: float, *shape: int) -> jax.Array:
@@ -112,13 +117,19 @@ def draw(case: Case) -> tuple[list[tuple[jax.Array, jax.Array]], jax.Array, jax.
         (normal(inputs**-0.5, *trials, inputs, outputs), normal(0.3, *trials, outputs))
         for inputs, outputs in itertools.pairwise(case.sizes)
     ]
+    for units in case.sizes[1:-1] if case.normalised else ():
+        layers.append((1 + normal(0.3, *trials, units), normal(0.3, *trials, units)))
     rows = normal(case.input_scale, *case.leading, case.sizes[0])
     return layers, rows, normal(case.cotangent_scale, *case.leading, case.sizes[-1])
 
 
 def with_gradients(perceptron: Callable[..., jax.Array], case: Case) -> Any:
     """A jitted function from what `draw` gives to the outputs and every gradient."""
-    network = _transformed(functools.partial(perceptron, activation=case.activation), case.under)
+    count = len(case.sizes) - 1
+    network = _transformed(
+        lambda layers, rows: perceptron(layers[:count], rows, case.activation, layers[count:]),
+        case.under,
+    )
 
     def evaluate(layers: Any, rows: jax.Array, cotangent: jax.Array) -> dict[str, Any]:
         values, pull_back = jax.vjp(network, layers, rows)
@@ -148,10 +159,15 @@ def _transformed(network: Network, under: str) -> Network:
     return choices[under]
 
 
-def _plain(layers: Sequence[Any], rows: jax.Array, activation: str) -> jax.Array:
+def _plain(
+    layers: Sequence[Any], rows: jax.Array, activation: str, norms: Sequence[Any] = ()
+) -> jax.Array:
     """The reference. It is not the product's perceptron, which may itself choose the kernel."""
-    for kernel, bias in layers[:-1]:
-        rows = getattr(jax.nn, activation)(rows @ kernel + bias)
+    for index, (kernel, bias) in enumerate(layers[:-1]):
+        rows = rows @ kernel + bias
+        if norms:
+            rows = layer_norm.of_rows(rows, layer_norm.Norm(*norms[index]))
+        rows = getattr(jax.nn, activation)(rows)
     return rows @ layers[-1][0] + layers[-1][1]
 
 

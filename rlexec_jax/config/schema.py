@@ -100,7 +100,7 @@ class RLExecutorConfig(Table):
     devices: Size | None = None
     """By default as many as pay."""
     network: Literal["auto", "xla", "fused"] = "auto"
-    """`auto` takes the fused GPU kernel where it can run. `fused` also says when it cannot."""
+    """`auto` takes the fused GPU kernel where it has been checked; `fused`, wherever it can run."""
     population: Annotated[int, Field(ge=4, le=2**16)] | None = None
     """Designs in a step of `cmaes` or `random`. By default it suits the problem."""
     train_on: Literal["surrogate", "world"] = "surrogate"

@@ -55,6 +55,8 @@ class Agent(struct.PyTreeNode):
     platform: str = static("cpu", kw_only=True)
     fused: bool = static(False, kw_only=True)
     """Whether to use the fused GPU kernel for the networks that it covers."""
+    fused_on_request: bool = static(False, kw_only=True)
+    """Whether the user asked for it. Only then does it run what no GPU has checked."""
 
     architecture: ClassVar[tuple[str, ...]] = ()
     """The fields under which saved weights have their meaning. Loading refuses other values."""

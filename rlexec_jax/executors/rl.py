@@ -102,4 +102,8 @@ def device_fields(context: OptimizationContext) -> dict[str, Any]:
     if network == "fused" and problem:
         context.notify(f"The networks run on XLA, not on the fused kernel: {problem}.")
     wanted = network == "fused" or (network == "auto" and not wants_float32())
-    return {"platform": device.platform, "fused": wanted and not problem}
+    return {
+        "platform": device.platform,
+        "fused": wanted and not problem,
+        "fused_on_request": network == "fused",
+    }

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 
 from rlexec_jax.networks import flags, layer_norm
+from rlexec_jax.networks.layer_norm import Pair
 
-Pair = tuple[jax.Array, jax.Array]
 # Narrower layers gain less from bfloat16 than their casts cost.
 _LEAST_COARSE_WIDTH = 48
 
@@ -37,7 +37,7 @@ def perceptron(
 ) -> jax.Array:
     """`coarse` rounds the operands of the gradients between hidden layers to bfloat16."""
     if norms:
-        layers = [*map(layer_norm.centred, layers[:-1]), layers[-1]]
+        layers = layer_norm.centred(layers)
 
     def finish(index: int, product: jax.Array) -> jax.Array:
         bias = layers[index][1]

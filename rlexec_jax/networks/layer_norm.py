@@ -1,11 +1,13 @@
 """Layer normalisation (Ba et al., 2016), for a row or a column for each sample."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-_EPSILON = 1e-6
+EPSILON = 1e-6
+Pair = tuple[jax.Array, jax.Array]
 Saved = tuple[jax.Array, jax.Array, jax.Array]
 
 
@@ -16,14 +18,14 @@ class Norm(NamedTuple):
 
 def of_rows(rows: jax.Array, norm: Norm) -> jax.Array:
     rows = rows - rows.mean(axis=-1, keepdims=True)
-    unit = rows * jax.lax.rsqrt(jnp.square(rows).mean(axis=-1, keepdims=True) + _EPSILON)
+    unit = rows * jax.lax.rsqrt(jnp.square(rows).mean(axis=-1, keepdims=True) + EPSILON)
     return unit * norm.scale + norm.offset
 
 
-def centred(layer: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-    """The layer whose outputs are this one's less their mean. That saves passes over the batch."""
-    kernel, bias = layer
-    return kernel - kernel.mean(axis=1, keepdims=True), bias - bias.mean()
+def centred(layers: Sequence[Pair]) -> list[Pair]:
+    """With each hidden layer's outputs less their mean. That saves passes over the batch."""
+    *hidden, last = layers
+    return [*((k - k.mean(axis=1, keepdims=True), b - b.mean()) for k, b in hidden), last]
 
 
 @jax.custom_vjp
@@ -34,7 +36,7 @@ def of_centred_columns(product: jax.Array, bias: jax.Array, norm: Norm) -> jax.A
 
 def _forward(product: jax.Array, bias: jax.Array, norm: Norm) -> tuple[jax.Array, Saved]:
     columns = product + bias[:, None]
-    shrink = jax.lax.rsqrt(_ones(len(bias)) @ (columns * columns) / len(bias) + _EPSILON)
+    shrink = jax.lax.rsqrt(_ones(len(bias)) @ (columns * columns) / len(bias) + EPSILON)
     unit = columns * shrink
     return unit * norm.scale[:, None] + norm.offset[:, None], (unit, shrink, norm.scale)
 

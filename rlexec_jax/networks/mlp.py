@@ -48,8 +48,8 @@ def perceptron(
     `coarse` lets the route by columns take gradients in bfloat16.
     """
     function = _tanh if activation == "tanh" else getattr(nn, activation)
-    if route == "fused" and not norms:
-        return fused.perceptron(layers, rows, activation)
+    if route == "fused":
+        return fused.perceptron(layers, rows, activation, norms)
     if route == "columns" and len(rows.shape) > 1:
         return columns.perceptron(layers, rows, function, norms, coarse)
     for index, layer in enumerate(layers[:-1]):

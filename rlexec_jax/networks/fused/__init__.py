@@ -8,21 +8,31 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from rlexec_jax.networks import layer_norm
 from rlexec_jax.networks.fused.coverage import device_problem, why_not
-from rlexec_jax.networks.fused.plan import MOST_INPUTS, Pair, padded, sizes_of
+from rlexec_jax.networks.fused.plan import MOST_INPUTS, padded, sizes_of
+from rlexec_jax.networks.layer_norm import Pair
 
 __all__ = ["device_problem", "perceptron", "together", "why_not"]
 
 
-def perceptron(layers: Sequence[Pair], rows: jax.Array, activation: str) -> jax.Array:
+def perceptron(
+    layers: Sequence[Pair], rows: jax.Array, activation: str, norms: Sequence[Pair] = ()
+) -> jax.Array:
     """Hidden layers with the activation, then a linear one. `rows` may have any leading shape.
 
+    `norms` is empty, or has the scale and offset that normalise each hidden layer.
     It has first derivatives, in reverse mode only. Differentiate it on the whole batch: the
     gradient of its `vmap` is right, but takes a block of the GPU for each element.
     """
+    if norms:
+        layers = layer_norm.centred(layers)
     kernels, biases = (
         [part.astype(jnp.float32) for part in parts] for parts in zip(*layers, strict=True)
     )
+    biases[-1:-1] = [
+        part.astype(jnp.float32) for parts in zip(*norms, strict=True) for part in parts
+    ]
     sizes = sizes_of(kernels)
     if reason := why_not(sizes, activation):
         raise ValueError(f"The fused kernel cannot run this network: {reason}")

@@ -14,7 +14,6 @@ from rlexec_jax.networks.fused.plan import (
     Plan,
     blocks_for,
     side_by_side,
-    sizes_of,
     stored_width,
     tiled,
     untiled,
@@ -45,7 +44,7 @@ def backward(
     cotangent: jax.Array,
 ) -> tuple[list[jax.Array | None], list[jax.Array | None], jax.Array | None]:
     """The gradients of `forward`'s kernels, biases and rows, with None for those not wanted."""
-    plan = Plan(sizes_of(kernels), activation)
+    plan = Plan.of(activation, kernels, biases)
     given = Given(plan.pack(kernels, biases), tiled(rows), tiled(cotangent))
     count = len(given.inputs)
     # A block writes a gradient for each weight, so a wider network gives it more rows.
@@ -63,9 +62,9 @@ def backward(
     found = jax.tree.unflatten(structure, written)
     sums: Any = None if found.sums is None else found.sums.sum(axis=0)
 
-    def of_bias(layer: int) -> jax.Array:
-        size = plan.sizes[layer + 1]
-        return sums[plan.units, :size] if layer == plan.depth else sums[:size, layer - STRIP]
+    def of_bias(index: int) -> jax.Array:
+        size = len(biases[index])
+        return sums[plan.units, :size] if index == plan.vectors else sums[:size, index - STRIP]
 
     return (
         [

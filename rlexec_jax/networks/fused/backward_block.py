@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
     sums: Ref
     """[block, row, column]. A row for each unit has the wanted layers side by side, then a strip
-    for the hidden biases. One more row starts with the last bias."""
+    for the hidden layers' vectors. One more row starts with the last bias."""
     inputs: Ref
     parked: dict[int, tuple[Ref, Ref]]
 
@@ -49,7 +49,7 @@ class Shared(NamedTuple):
     staged: list[Ref]  # each layer's input
     cotangent: Ref
     delta: Ref
-    selectors: list[Ref]  # ones in column i: a product with it sums layer i's deltas into there
+    selectors: list[Ref]  # ones in column i: a product with it sums vector i's deltas into there
 
 
 class _Scales(NamedTuple):
@@ -65,8 +65,12 @@ def shared_memory(plan: Plan) -> Shared:
         staged=[tiles.operand(TILE, n) for n in (plan.widths[0], *[plan.units] * plan.depth)],
         cotangent=tiles.operand(TILE, plan.widths[-1]),
         delta=tiles.operand(TILE, plan.units),
-        selectors=[tiles.operand(TILE, STRIP) for _ in range(plan.depth)],
+        selectors=[tiles.operand(TILE, STRIP) for _ in range(plan.vectors)],
     )
+
+
+def _selector(column: int) -> jax.Array:
+    return (tiles.column_numbers(STRIP) == column).astype(jnp.float32)
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,8 @@ class Block:
         if self.found.sums is None:
             self._over_tiles(lambda span, _: self._visit(span, scales, {}, None))
             return
-        for layer, selector in enumerate(self.shared.selectors):
-            tiles.stage(selector, (tiles.column_numbers(STRIP) == layer).astype(jnp.float32))
+        for index, selector in enumerate(self.shared.selectors):
+            tiles.stage(selector, _selector(index))
         self.found.sums[tiles.block_index(), self.plan.units, : len(cotangent_sum)] = cotangent_sum
         held = {
             i: self._sum(self.plan.widths[i]) for i in self.columns if i not in self.found.parked
@@ -132,16 +136,18 @@ class Block:
     def _visit(self, span: Any, scales: _Scales, held: dict[int, Ref], biases: Ref) -> None:
         plan, given, shared = self.plan, self.given, self.shared
         inputs, cotangent = tiles.read(given.inputs, span), tiles.read(given.cotangent, span)
-        tiles.stage(shared.staged[0], inputs * (1 / scales.inputs))
+        # Normalisation cancels a row's scale from the kernel's gradient, so each may have its own.
+        scale = tiles.row_scales(plan, inputs) if plan.normalised else scales.inputs
+        tiles.stage(shared.staged[0], tiles.times(inputs, 1 / scale))
         tiles.stage(shared.cotangent, cotangent * (1 / scales.cotangent))
-        tiles.hidden_layers(plan, shared.weights, given.packed, shared.staged, scales.inputs)
+        tiles.hidden_layers(plan, shared.weights, given.packed, shared.staged, scale)
 
         for layer in reversed(range(plan.depth + 1)):
             if layer < plan.depth:
                 delta = self._through_activation(self._through_weights(layer + 1), layer)
-                tiles.stage(shared.delta, tiles.saturated(delta))
-                if biases is not None:
-                    plgpu.wgmma(biases, tiles.transposed(shared.delta), shared.selectors[layer])
+                if plan.normalised:
+                    delta = self._through_norm(delta, layer, scale, biases)
+                self._stage_delta(delta, biases, layer)
             left, right = self._factors(layer)
             if layer in held:
                 plgpu.wgmma(held[layer], tiles.transposed(left), right)
@@ -151,7 +157,37 @@ class Block:
         # Within the loop, each layer's product waited for the sums of the layer after it.
         plgpu.wgmma_wait(0)
         if self.found.inputs is not None:
-            tiles.write(self.found.inputs, span, self._through_weights(0) * scales.cotangent)
+            factor = scales.cotangent / scale if plan.normalised else scales.cotangent
+            tiles.write(self.found.inputs, span, tiles.times(self._through_weights(0), factor))
+
+    def _stage_delta(self, delta: jax.Array, biases: Ref, index: int) -> None:
+        """Given `biases`, also start to add its rows to the gradient of that vector."""
+        tiles.stage(self.shared.delta, tiles.saturated(delta))
+        if biases is not None:
+            plgpu.wgmma(biases, tiles.transposed(self.shared.delta), self.shared.selectors[index])
+
+    def _through_norm(
+        self, gradient: jax.Array, layer: int, scale: jax.Array, biases: Ref
+    ) -> jax.Array:
+        """The gradient of a layer's product. Shared memory has no room to keep its values."""
+        plan, packed, shared = self.plan, self.given.packed, self.shared
+
+        def add_up(delta: jax.Array, index: int) -> None:
+            if biases is not None:
+                self._stage_delta(delta, biases, index)
+                plgpu.wgmma_wait(0)
+
+        total = tiles.product(shared.staged[layer], tiles.transposed(shared.weights[layer]))
+        unit, shrink = tiles.normalise(plan, layer, total, tiles.vector(plan, packed, layer), scale)
+        gain, offset = plan.norm_of(layer)
+        add_up(gradient, offset)
+        add_up(gradient * unit, gain)
+        gradient *= tiles.vector(plan, packed, gain)
+        along = tiles.mean_of_units(plan, layer, gradient * unit)
+        if layer == 0 and biases is not None:
+            # The bias was divided by `scale`. In float16, a delta so divided would vanish.
+            tiles.stage(shared.selectors[0], tiles.times(_selector(0), 1 / scale))
+        return tiles.times(gradient - tiles.times(unit, along), shrink)
 
     def _through_weights(self, layer: int) -> jax.Array:
         """The gradient of a layer's input, from the staged gradient of its output."""
@@ -186,7 +222,7 @@ class Block:
 
     def _write(self, layer: int, total: Ref, scales: _Scales) -> None:
         gradient = total[...] * scales.cotangent
-        if layer == 0 or self.plan.activation == "relu":
+        if self.plan.keeps_scale or (layer == 0 and not self.plan.normalised):
             gradient *= scales.inputs
         self.found.sums[tiles.block_index(), : self.plan.units, self.columns[layer]] = gradient
 

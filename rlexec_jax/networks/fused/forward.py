@@ -11,7 +11,6 @@ from rlexec_jax.networks.fused.plan import (
     TILE,
     Plan,
     blocks_for,
-    sizes_of,
     stored_width,
     tiled,
     untiled,
@@ -30,7 +29,7 @@ def forward(
     rows: jax.Array,
 ) -> jax.Array:
     """The network's outputs. Under `vmap`, `copies` of the kernel share the GPU."""
-    plan = Plan(sizes_of(kernels), activation)
+    plan = Plan.of(activation, kernels, biases)
     inputs = tiled(rows)
     count = len(inputs)
     blocks = blocks_for(count, _MOST_BLOCKS // copies)
@@ -45,14 +44,11 @@ def forward(
     ) -> None:
         def visit(span: Any, _: None) -> None:
             tile = tiles.read(inputs, span)
-            # A scale for each row, so that one environment's outlier costs the others nothing.
-            scale = tiles.input_scale(plan, jnp.abs(tile).max(axis=1))
+            scale = tiles.row_scales(plan, tile)
             tiles.stage(first, tiles.times(tile, 1 / scale))
             tiles.hidden_layers(plan, weights, packed, [first, *[hidden] * plan.depth], scale)
             result = tiles.product(hidden, weights[-1])
-            tiles.write(
-                outputs, span, tiles.times(result, scale) if activation == "relu" else result
-            )
+            tiles.write(outputs, span, tiles.times(result, scale) if plan.keeps_scale else result)
 
         tiles.stage_weights(plan, packed, weights)
         tiles.over_tiles(count, blocks, visit)

@@ -7,6 +7,10 @@ but its columns only in multiples of 16.
 
 A block has 227 KiB of shared memory. The largest network's backward pass takes 196: 104 for the
 weights, 68 for a tile's inputs, activations and cotangent, 16 for one delta, and 8 for the rest.
+Layer normalisation takes 12 more.
+
+`biases` are all of a network's vectors: the hidden layers' biases, then any normalisation's scales
+and offsets, and the last layer's bias.
 """
 
 import math
@@ -16,8 +20,6 @@ from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
-
-Pair = tuple[jax.Array, jax.Array]
 
 MOST_INPUTS = 128
 MOST_UNITS = 128
@@ -54,6 +56,25 @@ def side_by_side(widths: Sequence[int]) -> list[slice]:
 class Plan:
     sizes: tuple[int, ...]
     activation: str
+    normalised: bool
+
+    @classmethod
+    def of(cls, activation: str, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]) -> Plan:
+        return cls(sizes_of(kernels), activation, len(biases) > len(kernels))
+
+    @property
+    def vectors(self) -> int:
+        """How many the hidden layers have."""
+        return self.depth * (3 if self.normalised else 1)
+
+    @property
+    def keeps_scale(self) -> bool:
+        """Whether scaled inputs give scaled activations, as in relu(z / s) = relu(z) / s."""
+        return self.activation == "relu" and not self.normalised
+
+    def norm_of(self, layer: int) -> tuple[int, int]:
+        """The places of a layer's scale and offset among the vectors."""
+        return self.depth + layer, 2 * self.depth + layer
 
     @property
     def depth(self) -> int:
@@ -71,7 +92,7 @@ class Plan:
         return (inputs, *[self.units] * (self.depth - 1), outputs)
 
     def pack(self, kernels: Sequence[jax.Array], biases: Sequence[jax.Array]) -> jax.Array:
-        """The weights, and below them a row for each hidden layer's biases."""
+        """The weights, and below them a row for each vector of the hidden layers."""
         turned = [*(kernel.T for kernel in kernels[:-1]), kernels[-1]]
         parts = [padded(part, self.units, n) for part, n in zip(turned, self.widths, strict=True)]
         columns = max(sum(self.widths), self.units)
@@ -86,7 +107,8 @@ class Plan:
     def in_registers(self, layers: Sequence[int]) -> tuple[int, ...]:
         """Those of `layers` whose gradients fit in registers for a whole pass over the rows."""
         # A tile in float32 and its float16 copy are live together, beside the biases' gradients.
-        tile = TILE * max(self.units, *self.widths) * 3 // 2
+        # Normalisation keeps its own values too.
+        tile = TILE * max(self.units, *self.widths) * (5 if self.normalised else 3) // 2
         room = _REGISTERS_FOR_MATRICES * _THREADS - tile - self.units * STRIP
         narrowest_first = sorted(layers, key=lambda layer: self.widths[layer])
         needs = accumulate(self.units * self.widths[layer] for layer in narrowest_first)

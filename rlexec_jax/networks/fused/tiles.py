@@ -11,6 +11,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from rlexec_jax.networks.fused.plan import NARROW, STRIP, TILE, Plan, side_by_side
+from rlexec_jax.networks.layer_norm import EPSILON
 
 Ref = Any
 
@@ -19,6 +20,7 @@ _FOR_EACH_ROW = plgpu.Layout.WGMMA.reduce(1)
 _LARGEST_HALF = float(jnp.finfo(jnp.float16).max)
 _EXPONENT_BITS = 0x7F800000
 # Larger inputs are scaled down to about this. ReLU layers need room to grow; tanh is bounded.
+# A normalised layer's gradient shrinks as its inputs grow, so it takes ReLU's.
 _INPUT_CEILING = {"tanh": 2.0**14, "relu": 2.0**7}
 
 
@@ -136,7 +138,13 @@ def power_of_two(value: jax.Array) -> jax.Array:
 
 def input_scale(plan: Plan, peak: jax.Array) -> jax.Array:
     """What inputs of magnitude up to `peak` are divided by: one, unless they are large."""
-    return power_of_two(jnp.maximum(peak * (1 / _INPUT_CEILING[plan.activation]), 1.0))
+    ceiling = _INPUT_CEILING["relu" if plan.normalised else plan.activation]
+    return power_of_two(jnp.maximum(peak * (1 / ceiling), 1.0))
+
+
+def row_scales(plan: Plan, tile: jax.Array) -> jax.Array:
+    """A scale for each row, so that one environment's outlier costs the others nothing."""
+    return input_scale(plan, jnp.abs(tile).max(axis=1))
 
 
 def times(tile: jax.Array, factor: jax.Array) -> jax.Array:
@@ -153,19 +161,49 @@ def hidden_layers(
 ) -> None:
     """From the inputs over `scale` in `staged[0]`, put each layer's activations in the next.
 
-    ReLU's stay divided by `scale`, since relu(z) / s = relu(z / s). Those of tanh do not.
+    They stay divided by `scale` only if the plan `keeps_scale`.
     """
     for layer in range(plan.depth):
         total = product(staged[layer], transposed(weights[layer]))
-        row = packed.at[plan.units + layer, : plan.units]
-        bias = plgpu.load(row, layout=plgpu.Layout.WGMMA.reduce(0), optimized=False)
-        bias = _spread(bias, total.shape, axis=1)
-        if plan.activation == "relu":
-            active = jnp.clip(total + times(bias, 1 / scale), 0.0, _LARGEST_HALF)
+        bias = vector(plan, packed, layer)
+        if plan.normalised:
+            gain, offset = plan.norm_of(layer)
+            unit, _ = normalise(plan, layer, total, bias, scale)
+            total = unit * vector(plan, packed, gain) + vector(plan, packed, offset)
+        elif plan.keeps_scale:
+            total += times(bias, 1 / scale)
         else:
-            active = jnp.tanh((times(total, scale) if layer == 0 else total) + bias)
-        stage(staged[layer + 1], active)
+            total = (times(total, scale) if layer == 0 else total) + bias
+        relu = plan.activation == "relu"
+        stage(staged[layer + 1], jnp.clip(total, 0.0, _LARGEST_HALF) if relu else jnp.tanh(total))
 
 
-def _spread(vector: jax.Array, shape: tuple[int, ...], axis: int) -> jax.Array:
-    return plgpu.layout_cast(lax.broadcast_in_dim(vector, shape, (axis,)), plgpu.Layout.WGMMA)
+def normalise(
+    plan: Plan, layer: int, total: jax.Array, bias: jax.Array, scale: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """From a centred layer's product: its outputs with unit variance, and each row's factor.
+
+    The first layer's product is divided by `scale`, which changes only the factor.
+    """
+    epsilon: Any = EPSILON
+    if layer == 0:
+        bias, epsilon = times(bias, 1 / scale), epsilon / (scale * scale)
+    total += bias
+    shrink = lax.rsqrt(mean_of_units(plan, layer, total * total) + epsilon)
+    return times(total, shrink), shrink
+
+
+def mean_of_units(plan: Plan, layer: int, tile: jax.Array) -> jax.Array:
+    """For each row. Padded units hold zeros."""
+    return tile.sum(axis=1) * (1 / plan.sizes[layer + 1])
+
+
+def vector(plan: Plan, packed: Ref, index: int) -> jax.Array:
+    """One of the hidden layers' vectors, in every row of a tile."""
+    row = packed.at[plan.units + index, : plan.units]
+    values = plgpu.load(row, layout=plgpu.Layout.WGMMA.reduce(0), optimized=False)
+    return _spread(values, (TILE, plan.units), axis=1)
+
+
+def _spread(values: jax.Array, shape: tuple[int, ...], axis: int) -> jax.Array:
+    return plgpu.layout_cast(lax.broadcast_in_dim(values, shape, (axis,)), plgpu.Layout.WGMMA)
