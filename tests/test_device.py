@@ -154,6 +154,8 @@ def test_without_a_hopper_gpu_the_result_says_that_xla_ran(monkeypatch):
     told = Notices()
     assert run(walking(steps=128, network="fused"), display=told).details["network"] == "xla"
     assert "no such GPU" in told[0]
+    for mode in ("infer", "eval"):
+        assert run(walking(network="fused"), mode).details["network"] == "xla"
 
 
 class PlainDescent(PPO):

@@ -132,6 +132,7 @@ def test_traced_values_share_a_program_and_static_ones_do_not(monkeypatch):
         goal, size = trial["overrides"].values()
         assert trial["score"] == dial_score(goal, 36 // size)
     assert details["best"]["overrides"] == {"agent.goal": 3.0, "env.num_envs": 2}
+    assert {row["network"] for row in details["settings"]} == {"xla"}
 
     with Path(details["results_file"]).open(encoding="utf-8-sig") as file:
         scores = [float(row["score"]) for row in csv.DictReader(file)]

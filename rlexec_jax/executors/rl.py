@@ -64,6 +64,8 @@ class RLExecutor(BaseExecutor):
                 infer = solving.solve if context.search else acting.infer
                 act = infer if self.mode == "infer" else acting.evaluate
                 act(context, pairing, self._weights, self._trace)
+                assert self.result is not None
+                self.result.details["network"] = pairing.agent.network_path
         assert self.result is not None
         return self.result
 

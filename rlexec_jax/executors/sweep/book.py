@@ -116,8 +116,10 @@ class Book:
             low, high = ranking.confidence_interval(standing.scores) if finish else (None, None)
             if low is not None and high is not None and self.metric == "success_rate":
                 low, high = max(low, 0.0), min(high, 1.0)
-            described = ranking.describe_standing(standing, self.settings[standing.setting].trials)
-            ranked.append(described | {"low": low, "high": high})
+            setting = self.settings[standing.setting]
+            described = ranking.describe_standing(standing, setting.trials)
+            network = setting.group.pairing.agent.network_path
+            ranked.append(described | {"low": low, "high": high, "network": network})
         scored = [setting for setting in ranked if setting["score"] is not None]
         running = [s for s in ranked if s["score"] is None and s["mean_return"] is not None]
         leaders = scored + sorted(running, key=lambda setting: -setting["mean_return"])
