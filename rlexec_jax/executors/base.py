@@ -81,6 +81,7 @@ class BaseExecutor:
         self.model = Model(Path(models).expanduser().absolute(), self.config.model)
         self.progress = Progress()
         self.result: Result | None = None
+        self._how_it_ran: dict[str, Any] = {}
         self.can_succeed = True
         """Whether inference that reaches its limit has failed, and exits with 3."""
         self._wanted_display = display
@@ -152,7 +153,11 @@ class BaseExecutor:
             if self.progress.evaluations is not None:
                 found["evaluations"] = self.progress.evaluations
             self.result = Result(
-                finish, message, self._exit_status(finish), details=details | found, **figures
+                finish,
+                message,
+                self._exit_status(finish),
+                details=self._how_it_ran | details | found,
+                **figures,
             )
         return self.result
 
@@ -168,7 +173,7 @@ class BaseExecutor:
             key: getattr(self.progress, key) for key in ("steps_per_second", "compile_seconds")
         }
         try:
-            conclusion = context.search.conclude(finish, message, rates)
+            conclusion = context.search.conclude(finish, message, rates | self._how_it_ran)
         except Exception as error:
             return Finish.ERROR, message if finish is Finish.ERROR else describe(error), {}
         self.update_display(**conclusion.figures)

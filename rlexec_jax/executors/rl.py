@@ -61,11 +61,10 @@ class RLExecutor(BaseExecutor):
             else:
                 pairing = self.pair(context).with_agent(num_envs=self.config.env.num_envs or 64)
                 self.can_succeed = pairing.can_succeed
+                self._how_it_ran["network"] = pairing.agent.network_path
                 infer = solving.solve if context.search else acting.infer
                 act = infer if self.mode == "infer" else acting.evaluate
                 act(context, pairing, self._weights, self._trace)
-                assert self.result is not None
-                self.result.details["network"] = pairing.agent.network_path
         assert self.result is not None
         return self.result
 

@@ -57,12 +57,12 @@ class Search:
         """Replace the sets of targets, before the first step."""
         self.findings = Findings(self.findings.meter, wanted, self.findings.limit)
 
-    def conclude(self, finish: Finish, message: str, rates: Mapping[str, Any]) -> Conclusion:
+    def conclude(self, finish: Finish, message: str, shared: Mapping[str, Any]) -> Conclusion:
         """Only the exact evaluation of the designs decides whether the run is `satisfied`."""
         findings = self.findings
         report = DesignReport(findings, self._seed)
         unmet_finish = Finish.ERROR if finish is Finish.SATISFIED else finish
-        rows = report.rows(unmet_finish, dict(rates))
+        rows = report.rows(unmet_finish, dict(shared))
         # The run is summed up by its first set that is unmet, if there is one.
         shown = rows[int(report.satisfied.argmin())]
         unmet = shown["message"]
