@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import ROOT, run
+from test_networks import textbook_normalised
 
 from rlexec_jax.bench import kernel as bench
 from rlexec_jax.bench.kernel import Case
@@ -103,14 +104,10 @@ def test_relu_is_exact_where_float16_is(interpreted, sizes, magnitude):
 
 def normalised_by_hand(layers, rows, cotangent, activation):
     """The textbook's network in float64, differentiated by JAX. The norms follow the layers."""
-    depth = len(layers) // 2
+    count = len(layers) // 2 + 1
 
     def network(layers, rows):
-        for (kernel, bias), (scale, offset) in zip(layers, layers[depth + 1 :], strict=False):
-            z = rows @ kernel + bias
-            z = (z - z.mean(1, keepdims=True)) / jnp.sqrt(z.var(1, keepdims=True) + 1e-6)
-            rows = getattr(jax.nn, activation)(z * scale + offset)
-        return rows @ layers[depth][0] + layers[depth][1]
+        return textbook_normalised(layers[:count], layers[count:], rows, activation)
 
     @jax.jit
     def evaluate(layers, rows, cotangent):

@@ -36,6 +36,14 @@ def network(rng, *sizes):
     ]
 
 
+def textbook_normalised(layers, norms, rows, activation="tanh"):
+    for (kernel, bias), (scale, offset) in zip(layers, norms, strict=False):
+        rows = rows @ kernel + bias
+        rows = (rows - rows.mean(1, keepdims=True)) / jnp.sqrt(rows.var(1, keepdims=True) + 1e-6)
+        rows = getattr(jax.nn, activation)(rows * scale + offset)
+    return rows @ layers[-1][0] + layers[-1][1]
+
+
 def assert_close(found, expected):
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import config, run, saved
 from test_advantages import ENVS, STEPS, random_rollout, seeds
-from test_networks import assert_close, network
+from test_networks import assert_close, network, textbook_normalised
 from test_ppo import ImageSeen, NestedSeen
 
 from rlexec_jax.agents.pqn import PQN
@@ -154,14 +154,6 @@ def test_replay_draws_evenly_from_the_newest_steps_of_the_real_environments():
         drawn, counts = np.unique(sample(replay), return_counts=True)
         np.testing.assert_array_equal(drawn, steps[max(0, end - 6) : end, :3].ravel())
         assert stats.chisquare(counts).pvalue > 1e-3
-
-
-def textbook_normalised(layers, norms, rows):
-    for (kernel, bias), (scale, offset) in zip(layers, norms, strict=False):
-        rows = rows @ kernel + bias
-        rows = (rows - rows.mean(1, keepdims=True)) / jnp.sqrt(rows.var(1, keepdims=True) + 1e-6)
-        rows = jnp.tanh(rows * scale + offset)
-    return rows @ layers[-1].kernel + layers[-1].bias
 
 
 @pytest.mark.parametrize("route", ["rows", "columns", "flags"])
