@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rlexec_jax.store import checkpoints
+from rlexec_jax.store import orbax_files
 from rlexec_jax.store.checkpoints import Checkpoints, Label, layout_of
 
 DTYPES = [bool, np.int8, np.uint32, np.float16, np.float32, np.complex64, jnp.bfloat16]
@@ -23,7 +23,7 @@ def save(weights, steps=1):
 @pytest.mark.parametrize("archived", [True, False])
 def test_every_type_and_shape_comes_back_bit_for_bit(archived, monkeypatch):
     if not archived:
-        monkeypatch.setattr(checkpoints, "MOST_BYTES_IN_ARCHIVE", 0)
+        monkeypatch.setattr(orbax_files, "MOST_BYTES_IN_ARCHIVE", 0)
     rng = np.random.default_rng(0)
     arrays = [
         np.asarray(rng.uniform(0, 100, shape)).astype(dtype).T

@@ -52,7 +52,7 @@ def _job(
 
             use_all_cores()
             before_the_backend()
-            startup.import_gymnax_without_plotting()
+            startup.import_libraries()
         if trial := options.pop("trial", None):
             from rlexec_jax.executors.sweep.adoption import trial_config
 

@@ -30,7 +30,7 @@ def serve_page(
         from rlexec_jax.web.board import Board
 
         use_all_cores()
-        startup.import_gymnax_without_plotting()
+        startup.import_libraries()
     stop = Stop()
     # Closing the board stops the run in hand, which saves.
     with stop.on_signals(), refusals(as_json), closing(Board(project, Connector())) as board:

@@ -9,8 +9,12 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-# gymnax imports these for `render`, which takes longer than all the rest of the start.
-_PLOTTING = ("seaborn", "matplotlib", "matplotlib.pyplot", "matplotlib.colors")
+_UNUSED = {
+    # For `render`. They take longer than all the rest of the start.
+    "gymnax": ("seaborn", "matplotlib", "matplotlib.pyplot", "matplotlib.colors"),
+    # JAX takes its QR from SciPy, which copies every name in NumPy.
+    "scipy.linalg": ("numpy.f2py", "numpy.testing"),
+}
 
 
 @contextmanager
@@ -38,19 +42,25 @@ class _Deferred(ModuleType):
 
 
 def _withdraw() -> None:
-    for name in _PLOTTING:
-        if isinstance(sys.modules.get(name), _Deferred):
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, _Deferred):
             del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            if parent in sys.modules and not isinstance(sys.modules[parent], _Deferred):
+                delattr(sys.modules[parent], child)
 
 
-def import_gymnax_without_plotting() -> None:
-    if "gymnax" in sys.modules or "matplotlib" in sys.modules:
-        return
-    for name in _PLOTTING:
-        sys.modules[name] = _Deferred(name)
-        if name.startswith("matplotlib."):
-            setattr(sys.modules["matplotlib"], name.removeprefix("matplotlib."), sys.modules[name])
-    try:
-        importlib.import_module("gymnax")
-    finally:
-        _withdraw()
+def import_libraries() -> None:
+    """Each without the slow modules that it imports and a run does not use."""
+    for library, unused in _UNUSED.items():
+        if any(name in sys.modules for name in (library, *unused)):
+            continue
+        for name in unused:
+            sys.modules[name] = _Deferred(name)
+            parent, _, child = name.rpartition(".")
+            if parent:
+                setattr(importlib.import_module(parent), child, sys.modules[name])
+        try:
+            importlib.import_module(library)
+        finally:
+            _withdraw()

@@ -60,7 +60,7 @@ def export_from(
         with startup.lasting_imports():
             from rlexec_jax.executors.export import export_policy
 
-            startup.import_gymnax_without_plotting()
+            startup.import_libraries()
         written = export_policy(model, config, weights or "latest", output)
     paths = {role: str(path) for role, path in written.items()}
     words = "\n".join(f"Wrote {path}" for path in paths.values())

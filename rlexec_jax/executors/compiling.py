@@ -36,10 +36,13 @@ def jitted(
     return jax.jit(function, static_argnames=static, donate_argnames=spent)
 
 
-def compile_all(*lowerings: Callable[[], Lowered]) -> list[Compiled]:
+def compile_all(
+    *lowerings: Callable[[], Lowered], meanwhile: Callable[[], object] = lambda: None
+) -> list[Compiled]:
     """One program compiles while the next is traced."""
     with ThreadPoolExecutor(thread_name_prefix="rlexec-compile") as threads:
         jobs = [threads.submit(lower().compile, _options()) for lower in lowerings]
+        meanwhile()
         return [job.result() for job in jobs]
 
 

@@ -27,6 +27,7 @@ from rlexec_jax.loop.host_driver import HostDriver
 from rlexec_jax.loop.packing import Packed
 from rlexec_jax.loop.placement import placed_chunk, placed_zeros, room_shapes
 from rlexec_jax.loop.training import Room, TrainingState
+from rlexec_jax.store.checkpoints import import_orbax
 
 # The state itself, and the copies that a checkpoint makes on the host.
 _STATES_WHILE_SAVING = 4
@@ -116,8 +117,11 @@ class Training:
         plan, seed = self._plan, seed_of(self._context, self._plan)
         require_memory(_STATES_WHILE_SAVING * size_in_bytes(plan.shapes), (), plan.size)
         if side := self._context.task.host:
+            import_orbax()
             return self._prepare_on_host(side, seed)
-        initialise, program = compile_all(lambda: first_state.lower(plan.pairing, seed), self.lower)
+        program, initialise = compile_all(
+            self.lower, lambda: first_state.lower(plan.pairing, seed), meanwhile=import_orbax
+        )
         devices = plan.placement.devices
         require_memory(bytes_needed(program) * len(devices), devices, plan.size)
         pairing, limit = self._fixed

@@ -1,7 +1,7 @@
 """The multi-layer perceptron that every built-in agent uses."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import flax.linen as nn
@@ -77,16 +77,22 @@ class MLP(nn.Module):
         gains = (math.sqrt(2),) * len(self.hidden) + (self.output_gain,)
         layers = [
             Layer(
-                self.param(f"kernel_{i}", nn.initializers.orthogonal(gain), sizes[i : i + 2]),
-                self.param(f"bias_{i}", nn.initializers.zeros, (sizes[i + 1],), jnp.float32),
+                self._param(f"kernel_{i}", nn.initializers.orthogonal(gain), *sizes[i : i + 2]),
+                self._param(f"bias_{i}", nn.initializers.zeros, sizes[i + 1]),
             )
             for i, gain in enumerate(gains)
         ]
         norms = [
             Norm(
-                self.param(f"scale_{i}", nn.initializers.ones, (size,), jnp.float32),
-                self.param(f"offset_{i}", nn.initializers.zeros, (size,), jnp.float32),
+                self._param(f"scale_{i}", nn.initializers.ones, size),
+                self._param(f"offset_{i}", nn.initializers.zeros, size),
             )
             for i, size in enumerate(self.hidden if self.normalised else ())
         ]
         return layers, norms
+
+    def _param(self, name: str, initialise: Callable[..., jax.Array], *shape: int) -> jax.Array:
+        """`param` would trace the initialiser at every use, only to check the shape."""
+        return self.variable(
+            "params", name, lambda: initialise(self.make_rng("params"), shape, jnp.float32)
+        ).value

@@ -1,5 +1,6 @@
 """Orbax checkpoints. One appears whole, by a rename, or not at all."""
 
+import importlib
 import re
 import shutil
 from collections.abc import Callable
@@ -8,17 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orbax.checkpoint as ocp
 
 from rlexec_jax.core import trees
 from rlexec_jax.core.errors import BadInput, describe
-from rlexec_jax.store.archive_handler import FILE, ArchiveHandler, ArchiveSave
 from rlexec_jax.store.model import require_known_format
 
 # Version 1 has no archives.
 FORMAT_VERSION = 2
-# Orbax's own arrays are compressed, and written in parallel, which pays for larger items.
-MOST_BYTES_IN_ARCHIVE = 2**24
 _NAME = re.compile(r"(?P<serial>\d+)-run-(?P<run>\d+)-step-\d+")
 
 
@@ -54,6 +51,11 @@ class Checkpoint:
         return trees.from_host(trees.shaped_like(like, leaves), like)
 
 
+def import_orbax() -> None:
+    """It is slow to import, so a first run does that while it waits for its programs."""
+    importlib.import_module("rlexec_jax.store.orbax_files")
+
+
 def layout_of(item: str, tree: Any) -> dict[str, str]:
     return trees.signatures({item: tree})
 
@@ -71,17 +73,17 @@ class Checkpoints:
         return [self._folder / match[0] for match in ordered if run in (None, int(match["run"]))]
 
     def save(self, label: Label, items: dict[str, Any], keep: int) -> None:
+        from rlexec_jax.store import orbax_files
+
         previous = self.paths()
         serial = _number(previous[0], "serial") + 1 if previous else 1
         self._clear_leftovers()
         stored = {item: _to_stored({item: tree}) for item, tree in items.items()}
         try:
-            _checkpointer().save(
+            orbax_files.write(
                 self._folder / f"{serial:06}-run-{label.run}-step-{label.steps}",
-                args=ocp.args.Composite(
-                    label=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **asdict(label)}),
-                    **{item: _saving(tree) for item, tree in stored.items() if tree},
-                ),
+                {"format_version": FORMAT_VERSION, **asdict(label)},
+                stored,
             )
             self._prune(keep)
         finally:
@@ -99,7 +101,7 @@ class Checkpoints:
         while path := next((path for path in self.paths(run) if path not in damaged), None):
             try:
                 checkpoint = _read(path, wants_state)
-            except BadInput:
+            except BadInput, ImportError:
                 raise
             except Exception as error:
                 damaged[path] = describe(error)
@@ -130,49 +132,21 @@ class Checkpoints:
                 shutil.rmtree(path, ignore_errors=True)
 
 
-def _checkpointer() -> Any:
-    """For this process alone: by default Orbax waits for all the others of a run."""
-    own = ocp.multihost.process_index()
-    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
-    registry = ocp.DefaultCheckpointHandlerRegistry()
-    for handler, kinds in (
-        (ocp.JsonCheckpointHandler(**alone), (ocp.args.JsonSave, ocp.args.JsonRestore)),
-        (ocp.PyTreeCheckpointHandler(**alone), (ocp.args.PyTreeSave, ocp.args.PyTreeRestore)),
-        (ArchiveHandler(), (ArchiveSave,)),
-    ):
-        for kind in kinds:
-            registry.add(None, kind, handler)
-    options = ocp.CompositeOptions(**alone)
-    handler = ocp.CompositeCheckpointHandler(handler_registry=registry, composite_options=options)
-    return ocp.Checkpointer(handler, **alone)
-
-
 def _number(path: Path, part: str) -> int:
     return int(next(_NAME.finditer(path.name))[part])
 
 
 def _read(path: Path, wants_state: Callable[[Label], bool]) -> Checkpoint:
-    def restore(**args: Any) -> Any:
-        return _checkpointer().restore(path, args=ocp.args.Composite(**args))
+    from rlexec_jax.store import orbax_files
 
-    record = dict(restore(label=ocp.args.JsonRestore()).label)
+    record = orbax_files.read_label(path)
     require_known_format(record, path, FORMAT_VERSION)
     del record["format_version"]
     label = Label(**record)
     # Only `state` is ever pruned: any other item that is missing means damage.
     wanted = ["weights", "best"] + ["state"] * (wants_state(label) and (path / "state").exists())
-
-    def arrays_of(item: str) -> dict[str, np.ndarray]:
-        if (path / item / FILE).exists():
-            return ArchiveHandler().restore(path / item)
-        return restore(**{item: ocp.args.PyTreeRestore()})[item]
-
-    return Checkpoint(label, {x: arrays_of(x) if label.layout[x] else {} for x in wanted})
-
-
-def _saving(arrays: dict[str, np.ndarray]) -> Any:
-    small = sum(array.nbytes for array in arrays.values()) <= MOST_BYTES_IN_ARCHIVE
-    return ArchiveSave(arrays) if small else ocp.args.PyTreeSave(arrays)
+    arrays = {x: orbax_files.read_item(path, x) if label.layout[x] else {} for x in wanted}
+    return Checkpoint(label, arrays)
 
 
 def _to_stored(tree: Any) -> dict[str, np.ndarray]:
