@@ -74,6 +74,25 @@ def test_help_and_the_import_load_no_jax():
     assert not any(f"'{name}'" in done.stdout for name in ("jax", "numpy", "pydantic", "gymnax"))
 
 
+def test_a_module_that_the_start_puts_off_works_when_it_is_used():
+    code = """
+import sys
+import numpy as np
+from rlexec_jax.cli import startup
+import rlexec_jax.executors.kinds
+
+startup.import_libraries()
+assert {"gymnax", "scipy.linalg"} <= set(sys.modules)
+assert not {"matplotlib", "numpy.testing", "numpy.f2py", "orbax.checkpoint"} & set(sys.modules)
+assert np.testing.overrides.allows_array_function_override(np.sum)
+from gymnax.environments.misc import pong
+assert pong.sns.color_palette("gray", 1)[0] == (128 / 255,) * 3
+import matplotlib.colors
+assert matplotlib.colors.to_hex("red") == "#ff0000"
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_public_names_start_no_backend():
     code = "from rlexec_jax import *; use_all_cores(); from jax._src import xla_bridge as b;"
     subprocess.run([sys.executable, "-c", code + "assert not b._backends"], check=True)

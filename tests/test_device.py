@@ -116,7 +116,6 @@ def lowered_for(platform, settings, monkeypatch):
             raise SystemExit
 
     monkeypatch.setattr(training, "jitted", lambda *_, **__: Elsewhere())
-    monkeypatch.setattr(training, "compile_all", lambda first_state, chunk: chunk())
     with pytest.raises(SystemExit):
         run(settings)
     return lowered[0]
