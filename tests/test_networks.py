@@ -11,7 +11,7 @@ from support import config, json_lines, run, saved, small_ppo
 from rlexec_jax import PPO
 from rlexec_jax.core import tiles
 from rlexec_jax.core.spaces import Box, Discrete
-from rlexec_jax.networks import columns, convolution, flags
+from rlexec_jax.networks import activations, columns, convolution, flags
 from rlexec_jax.networks.actor_critic import ActorCritic
 from rlexec_jax.networks.layout import Layout
 from rlexec_jax.networks.mlp import Layer, perceptron
@@ -50,7 +50,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("route", ["rows", "columns"])
-@pytest.mark.parametrize("sizes", [(5, 16, 8, 3), (1, 2)])
+@pytest.mark.parametrize("sizes", [(5, 16, 8, 3), (9, 16, 1), (1, 2)])
 def test_values_and_gradients(route, sizes):
     rng = np.random.default_rng(0)
     layers = network(rng, *sizes)
@@ -58,6 +58,18 @@ def test_values_and_gradients(route, sizes):
     with jax.default_matmul_precision("highest"):
         values, pull_back = jax.vjp(lambda *x: perceptron(*x, "tanh", route), layers, rows)
         assert_close((values, *pull_back(cotangent)), by_hand(layers, rows, cotangent))
+
+
+def test_a_cpu_s_tanh_is_within_a_millionth_at_any_magnitude():
+    tanh = activations.function_for("tanh", on_a_cpu=True)
+    sizes = np.r_[0, np.linspace(0, 12, 200_000), np.logspace(-30, 38, 2_000), np.inf]
+    x = np.float32([sizes, -sizes])
+    values, slopes = jax.jvp(tanh, (x,), (np.ones_like(x),))
+    exact = np.tanh(np.float64(x))
+    np.testing.assert_allclose(values, exact, rtol=1e-6, atol=0)
+    np.testing.assert_allclose(slopes, 1 - exact**2, atol=2e-6)
+    assert slopes.min() >= 0
+    assert np.isnan(tanh(np.full(100, np.nan, np.float32))).all()
 
 
 @jax.jit

@@ -14,8 +14,9 @@ from rlexec_jax.agents.return_scale import ReturnScale, discounted_returns
 from rlexec_jax.core import tiles
 from rlexec_jax.core.agent import Agent, PerEnvironment, Transition, static
 from rlexec_jax.networks import columns, encoding, fused
+from rlexec_jax.networks.activations import Activation
 from rlexec_jax.networks.layout import Layout
-from rlexec_jax.networks.mlp import Activation, Route, wants_float32
+from rlexec_jax.networks.mlp import Route, wants_float32
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[int, Field(ge=1, le=2**24)]

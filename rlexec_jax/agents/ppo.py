@@ -12,9 +12,9 @@ from rlexec_jax.agents.on_policy import OnPolicyAgent
 from rlexec_jax.core import tiles, trees
 from rlexec_jax.core.agent import Transition, static
 from rlexec_jax.networks import distributions, encoding
+from rlexec_jax.networks.activations import Activation
 from rlexec_jax.networks.actor_critic import ActorCritic
 from rlexec_jax.networks.distributions import Joint
-from rlexec_jax.networks.mlp import Activation
 
 
 class Losses(NamedTuple):

@@ -18,6 +18,8 @@ from rlexec_jax.networks.layer_norm import Pair
 
 # Narrower layers gain less from bfloat16 than their casts cost.
 _LEAST_COARSE_WIDTH = 48
+# A product whose right side has fewer columns is up to three times as fast with that side turned.
+_NARROWEST_RIGHT_SIDE = 8
 
 
 @functools.cache
@@ -66,7 +68,11 @@ def _from_rows(kernel: jax.Array, rows: jax.Array) -> jax.Array:
 
 def _from_rows_backward(operands: Pair, cotangent: jax.Array) -> Pair:
     kernel, rows = operands
-    return optimization_barrier(cotangent @ rows).T, (kernel @ cotangent).T
+    if rows.shape[1] < _NARROWEST_RIGHT_SIDE:
+        turned = _along_last_axes(cotangent, optimization_barrier(rows.T))
+    else:
+        turned = cotangent @ rows
+    return optimization_barrier(turned).T, (kernel @ cotangent).T
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -76,6 +82,9 @@ def _from_columns(rounded: bool, kernel: jax.Array, columns: jax.Array) -> jax.A
 
 def _from_columns_backward(rounded: bool, operands: Pair, cotangent: jax.Array) -> Pair:
     kernel, columns = operands
+    if len(cotangent) == 1:
+        # XLA would work the loss's gradient out again for each unit.
+        cotangent = optimization_barrier(cotangent)
     if rounded:
         kernel, columns, cotangent = (x.astype(jnp.bfloat16) for x in (*operands, cotangent))
     to_columns = jnp.matmul(kernel, cotangent, preferred_element_type=jnp.float32)

@@ -8,8 +8,9 @@ import jax
 
 from rlexec_jax.core.spaces import Space
 from rlexec_jax.networks import fused
+from rlexec_jax.networks.activations import Activation
 from rlexec_jax.networks.encoding import Features
-from rlexec_jax.networks.mlp import MLP, Activation, Route
+from rlexec_jax.networks.mlp import MLP, Route
 
 
 @dataclass(frozen=True)

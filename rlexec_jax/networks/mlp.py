@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from rlexec_jax.networks import columns, fused, layer_norm
+from rlexec_jax.networks.activations import Activation, function_for
 from rlexec_jax.networks.layer_norm import Norm
 
-Activation = Literal["tanh", "relu", "swish", "gelu", "elu"]
 Route = Literal["rows", "columns", "fused"]
 
 
@@ -23,15 +23,6 @@ class Layer(NamedTuple):
 def wants_float32() -> bool:
     """Whether the user has told JAX not to round the operands of products."""
     return jax.config.jax_default_matmul_precision in ("highest", "float32")
-
-
-@jax.custom_jvp
-def _tanh(x: jax.Array) -> jax.Array:
-    return jnp.tanh(x)
-
-
-# JAX's own rule keeps a second array for the backward pass.
-_tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
 
 
 def perceptron(
@@ -47,7 +38,7 @@ def perceptron(
     `norms` is empty, or has the layer normalisation before each hidden layer's activation.
     `coarse` lets the route by columns take gradients in bfloat16.
     """
-    function = _tanh if activation == "tanh" else getattr(nn, activation)
+    function = function_for(activation, on_a_cpu=route == "columns")
     if route == "fused":
         return fused.perceptron(layers, rows, activation, norms)
     if route == "columns" and len(rows.shape) > 1:
