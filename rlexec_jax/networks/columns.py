@@ -72,7 +72,7 @@ def _from_rows_backward(operands: Pair, cotangent: jax.Array) -> Pair:
         turned = _along_last_axes(cotangent, optimization_barrier(rows.T))
     else:
         turned = cotangent @ rows
-    return optimization_barrier(turned).T, (kernel @ cotangent).T
+    return optimization_barrier(turned).T, optimization_barrier(kernel @ cotangent).T
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
