@@ -69,7 +69,7 @@ def test_a_cpu_s_tanh_is_within_a_millionth_at_any_magnitude():
     np.testing.assert_allclose(values, exact, rtol=1e-6, atol=0)
     np.testing.assert_allclose(slopes, 1 - exact**2, atol=2e-6)
     assert slopes.min() >= 0
-    assert np.isnan(tanh(np.full(100, np.nan, np.float32))).all()
+    assert np.isnan(tanh(np.full_like(x, np.nan))).all()
 
 
 @jax.jit

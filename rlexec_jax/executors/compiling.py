@@ -16,12 +16,14 @@ from rlexec_jax.core import trees
 from rlexec_jax.core.agent import Agent
 from rlexec_jax.core.errors import BadInput, blame
 
-_OPTIONS = {
+_OPTIONS: dict[str, dict[str, Any]] = {
     # LLVM's first level takes a quarter less time, and its code is as fast.
     "cpu": {"xla_backend_optimization_level": 1},
     # Even two kernels start sooner as one graph.
     "gpu": {"xla_gpu_graph_min_graph_size": 2},
 }
+# No thread is free to take a share of a kernel.
+_WITH_ALL_CORES_BUSY = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _MAPS = Path("/proc/self/maps")
 # Linux allows a process 65,530 memory maps, and a CPU program holds up to a few thousand.
 MOST_MAPS = 20_000
@@ -37,11 +39,13 @@ def jitted(
 
 
 def compile_all(
-    *lowerings: Callable[[], Lowered], meanwhile: Callable[[], object] = lambda: None
+    *lowerings: Callable[[], Lowered],
+    devices: int = 1,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[Compiled]:
-    """One program compiles while the next is traced."""
+    """For so many devices. One program compiles while the next is traced."""
     with ThreadPoolExecutor(thread_name_prefix="rlexec-compile") as threads:
-        jobs = [threads.submit(lower().compile, _options()) for lower in lowerings]
+        jobs = [threads.submit(lower().compile, _options(devices)) for lower in lowerings]
         meanwhile()
         return [job.result() for job in jobs]
 
@@ -53,11 +57,13 @@ def release_old_programs() -> None:
         gc.collect()
 
 
-def _options() -> dict[str, Any]:
+def _options(devices: int) -> dict[str, Any]:
     """Those that the user has not chosen."""
     if jax.config.read("jax_disable_most_optimizations"):
         return {}
     options = _OPTIONS.get(jax.default_backend(), {})
+    if jax.default_backend() == "cpu" and devices == jax.device_count() > 1:
+        options = options | _WITH_ALL_CORES_BUSY
     return {
         name: value for name, value in options.items() if name not in os.getenv("XLA_FLAGS", "")
     }

@@ -119,10 +119,13 @@ class Training:
         if side := self._context.task.host:
             import_orbax()
             return self._prepare_on_host(side, seed)
-        program, initialise = compile_all(
-            self.lower, lambda: first_state.lower(plan.pairing, seed), meanwhile=import_orbax
-        )
         devices = plan.placement.devices
+        program, initialise = compile_all(
+            self.lower,
+            lambda: first_state.lower(plan.pairing, seed),
+            devices=len(devices),
+            meanwhile=import_orbax,
+        )
         require_memory(bytes_needed(program) * len(devices), devices, plan.size)
         pairing, limit = self._fixed
         room, shapes = None, self._room_shapes()

@@ -15,6 +15,8 @@ Function = Callable[[jax.Array], jax.Array]
 _P = (1.1993613e-05, 3.0021635e-03, 1.2972933e-01, 1.0)
 _Q = (2.6429679e-07, 2.4596391e-04, 2.4023691e-02, 4.6306219e-01, 1.0)
 _SATURATED = 7.5
+# XLA splits so long a formula over threads, which for fewer elements costs more than it saves.
+_FEWEST_FOR_THE_FIT = 2**15
 
 
 def function_for(activation: Activation, on_a_cpu: bool) -> Function:
@@ -25,6 +27,8 @@ def function_for(activation: Activation, on_a_cpu: bool) -> Function:
 
 def _rational_tanh(x: jax.Array) -> jax.Array:
     """Within 1e-6, in three fifths of the time that XLA's takes on a CPU."""
+    if x.size < _FEWEST_FOR_THE_FIT:
+        return jnp.tanh(x)
     x = jnp.clip(x, -_SATURATED, _SATURATED)
     square = x * x
 

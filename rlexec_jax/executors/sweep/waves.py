@@ -88,6 +88,7 @@ class WavePrograms:
                 lambda: _first_states.lower(pairings, seeds, placement),
                 lambda: starts().lower(),
                 evaluation,
+                devices=len(placement.devices),
             )
         return bytes_needed(self._chunk) + bytes_needed(self._evaluate)
 
