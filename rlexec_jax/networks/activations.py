@@ -1,6 +1,5 @@
 """The hidden layers' activations."""
 
-import functools
 from collections.abc import Callable
 from typing import Literal
 
@@ -33,7 +32,10 @@ def _rational_tanh(x: jax.Array) -> jax.Array:
     square = x * x
 
     def polynomial(highest: float, *others: float) -> jax.Array:
-        return functools.reduce(lambda total, term: total * square + term, others, highest)
+        total = jnp.full_like(square, highest)
+        for term in others:
+            total = total * square + term
+        return total
 
     return x * polynomial(*_P) / polynomial(*_Q)
 
