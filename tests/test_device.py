@@ -116,6 +116,7 @@ def lowered_for(platform, settings, monkeypatch):
             raise SystemExit
 
     monkeypatch.setattr(training, "jitted", lambda *_, **__: Elsewhere())
+    monkeypatch.setattr(training, "compile_all", lambda first_state, chunk, **_: chunk())
     with pytest.raises(SystemExit):
         run(settings)
     return lowered[0]

@@ -120,9 +120,9 @@ class Training:
             import_orbax()
             return self._prepare_on_host(side, seed)
         devices = plan.placement.devices
-        program, initialise = compile_all(
-            self.lower,
+        initialise, program = compile_all(
             lambda: first_state.lower(plan.pairing, seed),
+            self.lower,
             devices=len(devices),
             meanwhile=import_orbax,
         )
